@@ -1,0 +1,85 @@
+//! The address map of everything that is not RAM.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::PhysAddr;
+
+/// Nothing answers at this address, or not to an access of this size. The hart takes an access fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AccessFault;
+
+/// A memory-mapped device. `size` is 1, 2, 4 or 8, and the whole access lies inside the device's window.
+pub trait Device: Send {
+    fn read(&mut self, offset: u64, size: usize) -> Result<u64, AccessFault>;
+
+    /// `value` has no bits above `size` bytes.
+    fn write(&mut self, offset: u64, size: usize, value: u64) -> Result<(), AccessFault>;
+
+    /// Returns to the power-on state.
+    fn reset(&mut self);
+
+    /// Takes what the device's back end has ready. The machine calls this after the back end's `Waker`.
+    fn service(&mut self) {}
+
+    /// Writes out all that the device holds for the host. The machine calls this before it ends.
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+pub type SharedDevice = Arc<Mutex<dyn Device>>;
+
+struct Window {
+    base: PhysAddr,
+    len: u64,
+    device: SharedDevice,
+}
+
+/// Routes physical addresses to devices.
+#[derive(Default)]
+pub struct AddressMap {
+    /// Sorted and disjoint.
+    windows: Vec<Window>,
+}
+
+impl AddressMap {
+    /// # Panics
+    /// If the window overlaps another, which is a mistake in the board.
+    pub fn insert(&mut self, base: PhysAddr, len: u64, device: SharedDevice) {
+        assert!(self.windows.iter().all(|w| w.base + w.len <= base || base + len <= w.base), "overlap at {base}");
+        let position = self.windows.partition_point(|window| window.base < base);
+        self.windows.insert(position, Window { base, len, device });
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &SharedDevice> {
+        self.windows.iter().map(|window| &window.device)
+    }
+
+    /// Whether one device covers all of these bytes.
+    pub fn covers(&self, address: PhysAddr, size: usize) -> bool {
+        self.find(address, size).is_ok()
+    }
+
+    pub fn read(&self, address: PhysAddr, size: usize) -> Result<u64, AccessFault> {
+        let (device, offset) = self.find(address, size)?;
+        Ok(device.lock().read(offset, size)? & mask(size))
+    }
+
+    pub fn write(&self, address: PhysAddr, size: usize, value: u64) -> Result<(), AccessFault> {
+        let (device, offset) = self.find(address, size)?;
+        device.lock().write(offset, size, value & mask(size))
+    }
+
+    fn find(&self, address: PhysAddr, size: usize) -> Result<(&SharedDevice, u64), AccessFault> {
+        let after = self.windows.partition_point(|window| window.base <= address);
+        let window = self.windows[..after].last().ok_or(AccessFault)?;
+        let offset = address.0 - window.base.0;
+        if offset.saturating_add(size as u64) <= window.len { Ok((&window.device, offset)) } else { Err(AccessFault) }
+    }
+}
+
+fn mask(size: usize) -> u64 {
+    u64::MAX >> (64 - 8 * size)
+}

@@ -1,0 +1,14 @@
+//! What the emulator needs from the host's operating system. Nothing here knows about RISC-V.
+
+pub mod clock;
+pub mod log;
+pub mod memory;
+
+use std::sync::Arc;
+
+/// What a back end calls, from any thread, once it has input or room for its device.
+///
+/// The device then pulls from the back end, so the machine alone decides when the guest sees host events.
+/// The call may lock the device and use the back end at once: the caller must hold none of the back end's locks,
+/// and a back end never calls it from inside a call that the device made.
+pub type Waker = Arc<dyn Fn() + Send + Sync>;

@@ -1,0 +1,19 @@
+//! A RISC-V full-system emulator that takes the command line of `qemu-system-riscv64 -machine virt`.
+//!
+//! The modules are layers: `docs/architecture.md` gives their order, and each uses only those before it.
+
+pub mod block;
+pub mod bus;
+pub mod chardev;
+pub mod cli;
+pub mod cpu;
+pub mod devices;
+pub mod float;
+pub mod formats;
+pub mod host;
+pub mod image;
+pub mod isa;
+pub mod jit;
+pub mod machine;
+pub mod net;
+pub mod sbi;
