@@ -1,6 +1,8 @@
 //! What the emulator needs from the host's operating system. Nothing here knows about RISC-V.
 
+pub mod buffer;
 pub mod clock;
+pub mod lock;
 pub mod log;
 pub mod memory;
 

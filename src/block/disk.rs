@@ -1,0 +1,185 @@
+//! A drive as the user asked for it: opens the image and what it stands on, and holds each request to the options.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::file::{HostFile, Medium};
+use super::format::probe;
+use super::overlay::Overlay;
+use super::raw::Raw;
+use super::{Buffer, Format, Properties, SECTOR_SIZE, Storage, lock};
+
+/// When writes become durable. All modes go through the host's page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cache {
+    /// When the guest flushes.
+    #[default]
+    WriteBack,
+    /// Before each completes, unless the guest turns the write cache on.
+    WriteThrough,
+    /// When the host sees fit. The image survives the end of the emulator, but not a crash of the host.
+    Unsafe,
+}
+
+impl FromStr for Cache {
+    type Err = String;
+
+    /// Takes the values of QEMU's `cache=`.
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "writeback" | "none" | "off" => Ok(Self::WriteBack),
+            "writethrough" | "directsync" => Ok(Self::WriteThrough),
+            "unsafe" => Ok(Self::Unsafe),
+            _ => Err(format!("'{name}' is not a cache mode; use writeback, none, writethrough, directsync or unsafe")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DiskOptions {
+    pub path: PathBuf,
+    /// `None` tells the format from the contents.
+    pub format: Option<Format>,
+    pub read_only: bool,
+    /// Keeps writes in a temporary overlay, and never changes the image.
+    pub snapshot: bool,
+    /// Gives the space that the guest discards back to the host. Otherwise discards are ignored.
+    pub discard: bool,
+    pub cache: Cache,
+    /// Neither takes nor respects image locks.
+    pub no_locking: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("disk image {}: {cause}", path.display())]
+pub struct OpenError {
+    pub path: PathBuf,
+    pub cause: io::Error,
+}
+
+pub struct Disk {
+    image: Box<dyn Storage>,
+    path: PathBuf,
+    properties: Properties,
+    discard: bool,
+    /// The kinds of failure that the user has been told of, so that a guest cannot flood the log.
+    reported: Vec<io::ErrorKind>,
+}
+
+impl Disk {
+    pub fn open(options: &DiskOptions) -> Result<Self, OpenError> {
+        let open = || {
+            let writable = !options.read_only && !options.snapshot;
+            let image = open_image(options, &options.path, options.format, writable)?;
+            Ok(if options.snapshot && !options.read_only { Box::new(Overlay::new(image)?) } else { image })
+        };
+        let image = open().map_err(|cause| OpenError { path: options.path.clone(), cause })?;
+        let write_through = options.cache == Cache::WriteThrough;
+        let properties = Properties { read_only: options.read_only, write_through, ..image.properties() };
+        Ok(Self { image, path: options.path.clone(), properties, discard: options.discard, reported: Vec::new() })
+    }
+
+    /// Runs a request on the image, if it is for one or more whole sectors of the disk.
+    fn access(&mut self, offset: u64, len: u64, request: impl Request) -> io::Result<()> {
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.properties.size);
+        if !inside || !(offset | len).is_multiple_of(SECTOR_SIZE) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not whole sectors inside the disk"));
+        }
+        if len == 0 { Ok(()) } else { self.run(request) }
+    }
+
+    fn change(&mut self, offset: u64, len: u64, request: impl Request) -> io::Result<()> {
+        if self.properties.read_only {
+            return Err(io::Error::new(io::ErrorKind::ReadOnlyFilesystem, "the disk is read-only"));
+        }
+        self.access(offset, len, request)
+    }
+
+    fn run(&mut self, request: impl Request) -> io::Result<()> {
+        request(&mut *self.image).inspect_err(|error| {
+            if !self.reported.contains(&error.kind()) {
+                self.reported.push(error.kind());
+                tracing::warn!("disk image {}: the guest gets an I/O error: {error}", self.path.display());
+            }
+        })
+    }
+}
+
+trait Request: FnOnce(&mut dyn Storage) -> io::Result<()> {}
+
+impl<F: FnOnce(&mut dyn Storage) -> io::Result<()>> Request for F {}
+
+impl Storage for Disk {
+    fn properties(&self) -> Properties {
+        self.properties
+    }
+
+    fn read(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
+        self.access(offset, buffer.len(), |image| image.read(offset, buffer))
+    }
+
+    fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
+        self.change(offset, buffer.len(), |image| image.write(offset, buffer))
+    }
+
+    fn write_zeroes(&mut self, offset: u64, len: u64, unmap: bool) -> io::Result<()> {
+        let unmap = unmap && self.discard;
+        self.change(offset, len, |image| image.write_zeroes(offset, len, unmap))
+    }
+
+    fn discard(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        let wanted = self.discard;
+        self.change(offset, len, |image| if wanted { image.discard(offset, len) } else { Ok(()) })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.run(|image| image.flush())
+    }
+
+    fn settle(&mut self) -> io::Result<()> {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display()));
+        self.image.settle().map_err(named)
+    }
+
+    fn changes(&self) -> Option<Vec<Range<u64>>> {
+        self.image.changes()
+    }
+}
+
+fn open_image(
+    options: &DiskOptions,
+    path: &Path,
+    format: Option<Format>,
+    writable: bool,
+) -> io::Result<Box<dyn Storage>> {
+    let file = open_file(path, writable)?;
+    if !options.no_locking {
+        lock::claim(&file, writable)?;
+    }
+    let file = Box::new(HostFile::new(file, options.cache != Cache::Unsafe));
+    if file.len()? == 0 {
+        return Err(io::Error::other("it is empty; give it a size with `truncate` or `qemu-img create`"));
+    }
+    match format.map_or_else(|| probe(&*file), Ok)? {
+        Format::Raw => Ok(Box::new(Raw::new(file, format.is_none())?)),
+        Format::Qcow2 => Err(io::Error::other("qcow2 is not supported")),
+    }
+}
+
+fn open_file(path: &Path, writable: bool) -> io::Result<File> {
+    // Looking first, because to open a pipe can block and to open a device can have effects.
+    let kind = path.metadata()?.file_type();
+    if !kind.is_file() && !kind.is_block_device() {
+        return Err(io::Error::other("it is neither a regular file nor a block device"));
+    }
+    File::options().read(true).write(writable).open(path).map_err(|error| match error.kind() {
+        kind @ (io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) if writable => {
+            io::Error::new(kind, format!("cannot open it for writing: {error}; readonly=on and -snapshot only read it"))
+        }
+        _ => error,
+    })
+}

@@ -1,0 +1,98 @@
+//! The host file under an image.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::{Buffer, write_zeros_with};
+
+/// Bytes on the host. Until `sync` returns, a power cut may keep any subset of the changed sectors.
+pub trait Medium: Send {
+    fn len(&self) -> io::Result<u64>;
+
+    /// What lies past the end reads as zeros.
+    fn read(&self, offset: u64, buffer: Buffer) -> io::Result<()>;
+
+    fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()>;
+
+    /// Turns a range into zeros that take no space. Returns false if the host cannot.
+    fn punch_hole(&mut self, offset: u64, len: u64) -> io::Result<bool>;
+
+    /// Once this has failed it always fails: the host may have dropped the data, and would not say so twice.
+    fn sync(&mut self) -> io::Result<()>;
+
+    fn write_zeroes(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        write_zeros_with(offset..offset + len, |offset, zeros| self.write(offset, zeros))
+    }
+
+    fn read_bytes(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len as usize];
+        Buffer::of_bytes(&mut bytes, |buffer| self.read(offset, buffer))?;
+        Ok(bytes)
+    }
+
+    fn write_bytes(&mut self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        Buffer::of_bytes(bytes, |buffer| self.write(offset, buffer))
+    }
+}
+
+/// A regular file or a block device.
+pub struct HostFile {
+    file: File,
+    /// Whether `sync` waits for the host's disk at all.
+    durable: bool,
+    unsynced: bool,
+    sync_failure: Option<Errno>,
+}
+
+impl HostFile {
+    pub fn new(file: File, durable: bool) -> Self {
+        Self { file, durable, unsynced: false, sync_failure: None }
+    }
+
+    /// Returns false if the file system, or a device with larger sectors, cannot do this.
+    fn fallocate(&mut self, mode: FallocateFlags, offset: u64, len: u64) -> io::Result<bool> {
+        self.unsynced = true;
+        match retry_on_intr(|| fallocate(&self.file, mode | FallocateFlags::KEEP_SIZE, offset, len)) {
+            Ok(()) => Ok(true),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::NODEV | Errno::INVAL) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Medium for HostFile {
+    fn len(&self) -> io::Result<u64> {
+        // Unlike the metadata, this also gives the size of a block device.
+        (&self.file).seek(SeekFrom::End(0))
+    }
+
+    fn read(&self, offset: u64, buffer: Buffer) -> io::Result<()> {
+        buffer.read_from(&self.file, offset)
+    }
+
+    fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
+        self.unsynced = true;
+        buffer.write_to(&self.file, offset)
+    }
+
+    fn punch_hole(&mut self, offset: u64, len: u64) -> io::Result<bool> {
+        self.fallocate(FallocateFlags::PUNCH_HOLE, offset, len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.unsynced) && self.durable && self.sync_failure.is_none() {
+            self.sync_failure = retry_on_intr(|| rustix::fs::fdatasync(&self.file)).err();
+        }
+        self.sync_failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn write_zeroes(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        if self.fallocate(FallocateFlags::ZERO_RANGE, offset, len)? {
+            return Ok(());
+        }
+        write_zeros_with(offset..offset + len, |offset, zeros| self.write(offset, zeros))
+    }
+}
