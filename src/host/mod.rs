@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod clock;
+pub mod entropy;
 pub mod lock;
 pub mod log;
 pub mod memory;
