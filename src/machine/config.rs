@@ -1,0 +1,172 @@
+//! What a machine is made of. Flags, boot scripts and library users all build this one plain value.
+//!
+//! It holds no open files, and back ends are nested in their devices, so nothing in it can dangle.
+//! Messages name the flag that sets the field at fault.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use super::layout::VIRTIO_SLOTS;
+use crate::bus::PAGE_SIZE;
+use crate::devices::virtio::MmioVersion;
+use crate::isa::Extensions;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// RAM in bytes: a whole number of pages.
+    pub memory: u64,
+    pub harts: usize,
+    pub extensions: Extensions,
+    pub engine: Engine,
+    pub firmware: Firmware,
+    pub kernel: Option<Kernel>,
+    /// A device tree to use in place of the generated one.
+    pub dtb: Option<PathBuf>,
+    /// Turns a reset by the guest into a power-off with status 0.
+    pub no_reboot: bool,
+    /// What the UART is connected to.
+    pub serial: Serial,
+    pub mmio_version: MmioVersion,
+    pub devices: Vec<Virtio>,
+}
+
+/// How harts execute. None of this changes what a correct guest sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Engine {
+    /// Whether hot code is compiled.
+    pub jit: bool,
+    /// The most compiled code to keep, in bytes.
+    pub code_limit: usize,
+    /// Prints the compiler's counters at exit.
+    pub stats: bool,
+    /// Writes a map of compiled code for Linux's `perf`.
+    pub perf_map: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Firmware {
+    /// The kernel starts in S-mode, and the emulator answers its SBI calls.
+    #[default]
+    BuiltIn,
+    /// Harts start in M-mode at the start of RAM.
+    None,
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Kernel {
+    pub path: PathBuf,
+    pub initrd: Option<PathBuf>,
+    /// The kernel's command line.
+    pub bootargs: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Serial {
+    /// Output is dropped, and no input comes.
+    #[default]
+    Null,
+    /// With `escapes`, Ctrl-C goes to the guest and Ctrl-A starts a command. Without, Ctrl-C raises SIGINT.
+    Stdio { escapes: bool },
+    /// Output replaces this file's contents.
+    File(PathBuf),
+}
+
+/// A virtio device and its place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Virtio {
+    /// The N of `virtio-mmio-bus.N`. `None` takes the highest free slot.
+    pub slot: Option<usize>,
+    pub kind: VirtioKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VirtioKind {
+    /// Bytes come from a file, or else from the host's kernel.
+    Rng { source: Option<PathBuf> },
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            memory: 128 << 20,
+            harts: 1,
+            extensions: Extensions::default(),
+            engine: Engine::default(),
+            firmware: Firmware::default(),
+            kernel: None,
+            dtb: None,
+            no_reboot: false,
+            serial: Serial::default(),
+            mmio_version: MmioVersion::default(),
+            devices: Vec::new(),
+        }
+    }
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self { jit: true, code_limit: 256 << 20, stats: false, perf_map: false }
+    }
+}
+
+impl Config {
+    pub const HARTS: RangeInclusive<usize> = 1..=64;
+    pub const MEMORY: RangeInclusive<u64> = 1 << 20..=1 << 40;
+    pub const CODE_LIMIT: RangeInclusive<usize> = 1 << 20..=1 << 30;
+
+    /// Checks all that can be checked without opening a file.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(Self::HARTS.contains(&self.harts), "-smp {}: the machine takes 1 to 64 harts", self.harts);
+        ensure!(
+            Self::MEMORY.contains(&self.memory) && self.memory.is_multiple_of(PAGE_SIZE),
+            "-m: RAM must be whole pages from 1M to 1T, not {} bytes",
+            self.memory
+        );
+        ensure!(Self::CODE_LIMIT.contains(&self.engine.code_limit), "-accel: tb-size must be from 1 to 1024 (MiB)");
+        self.slots().map(drop)
+    }
+
+    /// The device in each virtio-mmio slot.
+    pub fn slots(&self) -> Result<[Option<&VirtioKind>; VIRTIO_SLOTS]> {
+        let mut slots = [None; VIRTIO_SLOTS];
+        // Named slots go first, so that the order of the devices cannot cause a clash.
+        let (named, others): (Vec<_>, Vec<_>) = self.devices.iter().partition(|device| device.slot.is_some());
+        for device in named.into_iter().chain(others) {
+            let Some(slot) = device.slot.or_else(|| slots.iter().rposition(Option::is_none)) else {
+                bail!("-device: the machine has {VIRTIO_SLOTS} virtio-mmio slots, and all are taken");
+            };
+            ensure!(slot < VIRTIO_SLOTS, "-device: there is no virtio-mmio-bus.{slot}; the buses are 0 to 7");
+            let previous = slots[slot].replace(&device.kind);
+            ensure!(previous.is_none(), "-device: two devices ask for virtio-mmio-bus.{slot}, which takes one");
+        }
+        Ok(slots)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which of the devices lands in each slot.
+    fn place(wishes: &[Option<usize>]) -> Result<Vec<Option<usize>>> {
+        let kind = |index: usize| VirtioKind::Rng { source: Some(index.to_string().into()) };
+        let devices = wishes.iter().enumerate().map(|(index, &slot)| Virtio { slot, kind: kind(index) }).collect();
+        let config = Config { devices, ..Config::default() };
+        Ok(config.slots()?.map(|slot| (0..wishes.len()).find(|&index| slot == Some(&kind(index)))).to_vec())
+    }
+
+    #[test]
+    fn slots_fill_downwards_around_the_named_ones() {
+        let slots = place(&[None, Some(0), None, Some(6)]).unwrap();
+        assert_eq!(slots, [Some(1), None, None, None, None, Some(2), Some(3), Some(0)]);
+    }
+
+    #[test]
+    fn slots_are_not_shared_or_invented() {
+        assert!(place(&[None; 8]).is_ok());
+        assert!(place(&[None; 9]).is_err() && place(&[Some(8)]).is_err() && place(&[Some(1), Some(1)]).is_err());
+    }
+}
