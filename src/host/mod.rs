@@ -6,6 +6,9 @@ pub mod entropy;
 pub mod lock;
 pub mod log;
 pub mod memory;
+pub mod quit;
+pub mod terminal;
+pub mod timer;
 
 use std::sync::Arc;
 
@@ -15,3 +18,11 @@ use std::sync::Arc;
 /// The call may lock the device and use the back end at once: the caller must hold none of the back end's locks,
 /// and a back end never calls it from inside a call that the device made.
 pub type Waker = Arc<dyn Fn() + Send + Sync>;
+
+/// Starts a named thread that nobody joins.
+///
+/// # Panics
+/// If the host has no thread to give, as `std::thread::spawn` does.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().name(name.into()).spawn(work).expect("the host refuses another thread");
+}
