@@ -1,6 +1,19 @@
 //! The board's devices. Each keeps what the guest can see in one plain struct, apart from its wires and back end.
 
+mod clint;
+mod finisher;
+mod plic;
 mod registers;
+mod rom;
+mod rtc;
 #[cfg(test)]
 mod testing;
+mod uart;
 pub mod virtio;
+
+pub use clint::Clint;
+pub use finisher::Finisher;
+pub use plic::Plic;
+pub use rom::Rom;
+pub use rtc::Rtc;
+pub use uart::Uart;

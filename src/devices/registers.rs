@@ -1,4 +1,4 @@
-//! 64-bit values that a guest reaches 32 bits at a time.
+//! Values that a guest reaches a part at a time.
 
 pub fn half(value: u64, high: bool) -> u32 {
     (if high { value >> 32 } else { value }) as u32
@@ -7,4 +7,9 @@ pub fn half(value: u64, high: bool) -> u32 {
 pub fn set_half(value: &mut u64, high: bool, new: u32) {
     let shift = if high { 32 } else { 0 };
     *value = *value & !(u64::from(u32::MAX) << shift) | u64::from(new) << shift;
+}
+
+/// The value of `size` bytes at `offset`, where those beyond the end read as `filler`.
+pub fn little_endian(bytes: &[u8], offset: usize, size: usize, filler: u8) -> u64 {
+    (offset..offset + size).rfold(0, |value, index| value << 8 | u64::from(*bytes.get(index).unwrap_or(&filler)))
 }

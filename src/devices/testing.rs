@@ -6,11 +6,29 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::bus::{Device, IrqLine};
+use crate::bus::{Device, HartLine, IrqLine};
+use crate::host::Waker;
+use crate::host::clock::Clock;
 
 /// The same cases on every run.
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+pub fn harts(count: usize) -> Vec<Arc<HartLine>> {
+    (0..count).map(|_| Arc::default()).collect()
+}
+
+pub fn paused_clock() -> Arc<Clock> {
+    let clock = Clock::default();
+    clock.pause();
+    Arc::new(clock)
+}
+
+/// A waker, and a message for each call of it.
+pub fn waker() -> (Waker, crossbeam_channel::Receiver<()>) {
+    let (sender, wakes) = crossbeam_channel::unbounded();
+    (Arc::new(move || _ = sender.send(())), wakes)
 }
 
 /// The far end of an interrupt line.

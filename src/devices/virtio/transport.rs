@@ -15,6 +15,7 @@ use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRE
 use super::queue::Ring;
 use super::{DriverError, Queues, VirtioDevice, feature_mask};
 use crate::bus::{IrqLine, Ram};
+use crate::devices::registers::little_endian;
 use crate::guest_error;
 
 const RING_FEATURES: u64 = feature_mask(&[VIRTIO_RING_F_INDIRECT_DESC, VIRTIO_RING_F_EVENT_IDX]);
@@ -85,9 +86,7 @@ impl Transport {
 
     /// Bytes beyond the configuration space read as all ones.
     pub fn read_config(&self, offset: usize, size: usize) -> u64 {
-        let (config, mut bytes) = (self.device.config(), [0xff; 8]);
-        bytes[..size].iter_mut().zip(config.iter().skip(offset)).for_each(|(byte, value)| *byte = *value);
-        u64::from_le_bytes(bytes)
+        little_endian(&self.device.config(), offset, size, 0xff)
     }
 
     pub fn write_config(&mut self, offset: usize, size: usize, value: u64) {
