@@ -1,9 +1,12 @@
-//! Guest RAM. No Rust reference to its contents exists: all access is volatile or atomic.
+//! Guest RAM. Others write it at any time, so all access is volatile or atomic.
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use rustix::mm::{MapFlags, ProtFlags};
+use vm_memory::bitmap::Bitmap;
 use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
 
@@ -73,6 +76,7 @@ impl Ram {
     }
 
     /// Where RAM starts in the host's address space.
+    #[inline(always)]
     pub fn host_base(&self) -> usize {
         self.mapping.as_ptr().expose_provenance()
     }
@@ -87,5 +91,64 @@ impl Ram {
         let len = bytes.len();
         self.offset_of(address, len)?;
         self.memory.write_slice(bytes, GuestAddress(address.0)).map_err(|_| OutsideRam { address, len })
+    }
+
+    /// Reads 1, 2, 4 or 8 bytes at `offset` into RAM, atomically if they are aligned.
+    #[inline(always)]
+    pub fn load(&self, offset: usize, size: usize) -> u64 {
+        match size {
+            1 => self.cell::<AtomicU8>(offset).load(Relaxed).into(),
+            2 if offset.is_multiple_of(2) => self.cell::<AtomicU16>(offset).load(Relaxed).into(),
+            4 if offset.is_multiple_of(4) => self.cell::<AtomicU32>(offset).load(Relaxed).into(),
+            8 if offset.is_multiple_of(8) => self.cell::<AtomicU64>(offset).load(Relaxed),
+            // SAFETY: the bytes are in RAM, and an array of bytes needs no alignment.
+            4 => u32::from_le_bytes(unsafe { self.pointer::<[u8; 4]>(offset).read_volatile() }).into(),
+            _ => {
+                (0..size).map(|byte| u64::from(self.cell::<AtomicU8>(offset + byte).load(Relaxed)) << (8 * byte)).sum()
+            }
+        }
+    }
+
+    /// The counterpart of [`Self::load`]. Unless the caller has acquired the page, [`Self::written`] must follow.
+    #[inline(always)]
+    pub fn store(&self, offset: usize, size: usize, value: u64) {
+        match size {
+            2 if offset.is_multiple_of(2) => self.cell::<AtomicU16>(offset).store(value as u16, Relaxed),
+            4 if offset.is_multiple_of(4) => self.cell::<AtomicU32>(offset).store(value as u32, Relaxed),
+            8 if offset.is_multiple_of(8) => self.cell::<AtomicU64>(offset).store(value, Relaxed),
+            _ => (0..size).for_each(|byte| {
+                self.cell::<AtomicU8>(offset + byte).store((value >> (8 * byte)) as u8, Relaxed);
+            }),
+        }
+    }
+
+    /// Atomically replaces 4 or 8 aligned bytes by what `change` makes of them, if anything, and returns the old value.
+    /// It is a store as far as [`Self::written`] goes.
+    pub fn update(&self, offset: usize, size: usize, change: impl Fn(u64) -> Option<u64>) -> u64 {
+        if size == 4 {
+            let change = |old: u32| change(old.into()).map(|new| new as u32);
+            self.cell::<AtomicU32>(offset).fetch_update(SeqCst, SeqCst, change).unwrap_or_else(|old| old).into()
+        } else {
+            self.cell::<AtomicU64>(offset).fetch_update(SeqCst, SeqCst, change).unwrap_or_else(|old| old)
+        }
+    }
+
+    /// Reports a write, which may have made compiled code stale.
+    pub fn written(&self, offset: usize, len: usize) {
+        self.watch().mark_dirty(offset, len);
+    }
+
+    /// `T` is an atomic integer.
+    #[inline(always)]
+    fn cell<T: Sync>(&self, offset: usize) -> &T {
+        assert!(offset.is_multiple_of(align_of::<T>()));
+        // SAFETY: the bytes are in RAM and aligned, and an atomic allows any contents and writes by others.
+        unsafe { &*self.pointer(offset) }
+    }
+
+    #[inline(always)]
+    fn pointer<T>(&self, offset: usize) -> *const T {
+        assert!(offset <= self.size as usize - size_of::<T>());
+        self.mapping.as_ptr().wrapping_add(offset).cast()
     }
 }

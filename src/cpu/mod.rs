@@ -1,1 +1,131 @@
-//! Harts.
+//! A hart: its state, CSRs, traps, memory management and the interpreter.
+
+pub mod csr;
+mod execute;
+mod execute_float;
+mod execute_system;
+mod fetch;
+mod memory;
+mod pmp;
+mod run;
+mod state;
+pub mod tlb;
+mod trap;
+mod walk;
+
+use std::io;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+pub use memory::Access;
+pub use run::{SLICE, Stop};
+pub use state::{Mode, Privilege, State, envcfg, interrupt, status};
+pub use trap::{Cause, Exception};
+
+use crate::bus::{AddressMap, HartLine, PhysAddr, Ram, Timebase};
+use crate::host::memory::Zeroed;
+use crate::isa::{Decoder, Extensions};
+
+/// What all harts of a machine share.
+#[derive(Clone)]
+pub struct Platform {
+    pub ram: Arc<Ram>,
+    pub map: Arc<AddressMap>,
+    pub timebase: Arc<Timebase>,
+    pub lines: Arc<[Arc<HartLine>]>,
+    pub extensions: Extensions,
+    pub decoder: Arc<Decoder>,
+    /// Whether the host answers `ecall` from S-mode, in place of M-mode firmware.
+    pub builtin_sbi: bool,
+}
+
+/// The size of [`Core::annex`], in words.
+pub const ANNEX_WORDS: usize = 1 << 18;
+
+/// All that compiled code touches, in one piece, so that one host register reaches it.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Core {
+    pub state: State,
+    /// Room for the compiler's own tables.
+    pub annex: [u64; ANNEX_WORDS],
+    pub tlb: tlb::Tlb,
+}
+
+/// How much of each kind of work a hart has done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub interpreted: u64,
+    pub traps: u64,
+    pub tlb_fills: u64,
+    pub page_flushes: u64,
+    pub local_flushes: u64,
+    pub full_flushes: u64,
+    pub write_revocations: u64,
+    pub device_accesses: u64,
+}
+
+pub struct Hart {
+    pub core: Zeroed<Core>,
+    pub counters: Counters,
+    id: usize,
+    platform: Platform,
+    line: Arc<HartLine>,
+    pmp: pmp::Regions,
+    walks: walk::Cache,
+    decoded: fetch::DecodeCache,
+    /// The pages of RAM that this hart may write without telling anyone.
+    held: Vec<u32>,
+    /// The last reading of `mtime`. Timer interrupts are pending by this, not by the clock.
+    now: u64,
+    /// Set by an instruction after which the hart must look at its requests and interrupts.
+    attention: bool,
+    stop: Option<Stop>,
+}
+
+impl Hart {
+    /// A hart that has yet to be [`reset`](Self::reset).
+    pub fn new(id: usize, platform: Platform) -> io::Result<Self> {
+        let mut core = Zeroed::<Core>::new()?;
+        core.tlb.init();
+        Ok(Self {
+            core,
+            counters: Counters::default(),
+            id,
+            line: platform.lines[id].clone(),
+            platform,
+            pmp: pmp::Regions::default(),
+            walks: walk::Cache::default(),
+            decoded: fetch::DecodeCache::default(),
+            held: Vec::new(),
+            now: 0,
+            attention: false,
+            stop: None,
+        })
+    }
+
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    pub fn line(&self) -> &HartLine {
+        &self.line
+    }
+
+    /// Puts the hart in M-mode at `entry`, as at power-on.
+    pub fn reset(&mut self, entry: PhysAddr) {
+        self.restore(State::at_reset(entry, self.platform.extensions));
+    }
+
+    /// Replaces the state, and drops all that was derived from the old one.
+    pub fn restore(&mut self, state: State) {
+        self.core.state = state;
+        self.stop = None;
+        self.pmp_changed();
+        self.read_clock();
+    }
+}

@@ -2,8 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
 
+use bytemuck::Zeroable;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -12,6 +15,7 @@ const HUGE_PAGE: usize = 2 << 20;
 #[derive(Debug)]
 pub struct Mapping {
     reserved: *mut u8,
+    start: *mut u8,
     len: usize,
 }
 
@@ -25,8 +29,8 @@ impl Mapping {
         let reserved = len.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let reserved = unsafe { mm::mmap_anonymous(null_mut(), reserved, access, flags)? }.cast();
-        Ok(Self { reserved, len })
+        let reserved: *mut u8 = unsafe { mm::mmap_anonymous(null_mut(), reserved, access, flags)? }.cast();
+        Ok(Self { reserved, start: reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE)), len })
     }
 
     /// Asks for huge pages. A host without them is only slower.
@@ -35,8 +39,9 @@ impl Mapping {
         let _ = unsafe { mm::madvise(self.as_ptr().cast(), self.len, Advice::LinuxHugepage) };
     }
 
+    #[inline(always)]
     pub fn as_ptr(&self) -> *mut u8 {
-        self.reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE))
+        self.start
     }
 }
 
@@ -44,5 +49,33 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that `new` mapped, and pointers into it do not outlive `self`.
         let _ = unsafe { mm::munmap(self.reserved.cast(), self.len + HUGE_PAGE) };
+    }
+}
+
+/// A box for a large value that starts as all zeros.
+pub struct Zeroed<T>(Mapping, PhantomData<T>);
+
+impl<T: Zeroable> Zeroed<T> {
+    pub fn new() -> io::Result<Self> {
+        const { assert!(align_of::<T>() <= HUGE_PAGE && !std::mem::needs_drop::<T>()) };
+        Ok(Self(Mapping::new(size_of::<T>())?, PhantomData))
+    }
+}
+
+impl<T> Deref for Zeroed<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is large and aligned enough, zeros are a valid `T`, and only this box refers to it.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+impl<T> DerefMut for Zeroed<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as above, and the box is borrowed exclusively.
+        unsafe { &mut *self.0.as_ptr().cast() }
     }
 }

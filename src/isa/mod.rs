@@ -1,5 +1,21 @@
-//! The instruction set: each instruction's encoding, mnemonic and meaning, written once.
+//! The instruction set. One table row gives an instruction's mnemonic, its encoding and its meaning as an [`Op`].
+//!
+//! The interpreter carries out an `Op` and the compiler translates it, so neither knows any encoding.
 
+mod alu;
+mod atomic;
+mod base;
+mod bitmanip;
+mod compressed;
+mod decode;
 mod extension;
+mod fields;
+mod floating;
+mod multiply;
+mod op;
+mod system;
 
+pub use alu::Alu;
+pub use decode::{Decoder, Row, length, rows};
 pub use extension::{Extension, Extensions};
+pub use op::{Amo, Condition, CsrOp, F, Float, FloatOp, Op, Operand, Precision, Sign, System, Width, X};

@@ -1,0 +1,58 @@
+//! The operations that act on the hart itself.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::{Cause, Exception, Hart, Privilege, Stop, envcfg, status};
+use crate::bus::VirtAddr;
+use crate::isa::{System, X};
+
+impl Hart {
+    pub(super) fn execute_system(&mut self, op: System, next: u64) -> Result<u64, Exception> {
+        self.attention = true;
+        let state = &mut self.core.state;
+        let machine = state.privilege == Privilege::Machine;
+        match op {
+            System::Ecall => {
+                let cause = match state.privilege {
+                    Privilege::User => Cause::UserEcall,
+                    Privilege::Supervisor => Cause::SupervisorEcall,
+                    Privilege::Machine => Cause::MachineEcall,
+                };
+                if cause != Cause::SupervisorEcall || !self.platform.builtin_sbi {
+                    return Err(Exception { cause, tval: 0 });
+                }
+                state.reservation = 0;
+                self.stop = Some(Stop::Sbi);
+            }
+            System::Ebreak => return Err(Exception { cause: Cause::Breakpoint, tval: state.pc }),
+            System::Mret => {
+                Exception::require(machine)?;
+                return Ok(self.leave_trap(Privilege::Machine));
+            }
+            System::Sret => {
+                Exception::require(state.supervises(status::TSR))?;
+                return Ok(self.leave_trap(Privilege::Supervisor));
+            }
+            System::Wfi => {
+                Exception::require(state.supervises(status::TW))?;
+                state.waiting = true;
+            }
+            System::Pause { unbounded } => {
+                Exception::require(machine || !unbounded || !state.status(status::TW))?;
+                self.stop = Some(Stop::Spin);
+            }
+            // Writes to code are tracked, so it is enough that the hart now serves its requests.
+            System::FenceI => fence(Ordering::SeqCst),
+            System::SfenceVma { address, asid } => {
+                Exception::require(state.supervises(status::TVM))?;
+                let [address, asid] = [address, asid].map(|register| (register != X::ZERO).then(|| state.x(register)));
+                self.fence_translations(address.map(VirtAddr), asid.map(|asid| asid as u16));
+            }
+            System::ManageBlock { base, invalidate } => {
+                Exception::require(state.environment_allows(if invalidate { envcfg::CBIE } else { envcfg::CBCFE }))?;
+                self.manage_block(self.address(base, 0))?;
+            }
+        }
+        Ok(next)
+    }
+}

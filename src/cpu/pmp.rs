@@ -1,0 +1,95 @@
+//! Physical memory protection, with a grain of four bytes.
+
+use std::ops::Range;
+
+use super::{Access, Hart, Privilege, State};
+use crate::bus::PhysAddr;
+
+pub const ENTRIES: usize = 16;
+
+const R: u8 = 1;
+const W: u8 = 2;
+const X: u8 = 4;
+const MATCHING: u8 = 3 << 3;
+const TOR: u8 = 1 << 3;
+const NA4: u8 = 2 << 3;
+const NAPOT: u8 = 3 << 3;
+const LOCKED: u8 = 1 << 7;
+/// `pmpaddr` holds bits 55 to 2 of an address.
+const ADDRESS: u64 = (1 << 54) - 1;
+
+/// Which kinds of access are allowed.
+#[derive(Clone, Copy)]
+pub struct Rights(u8);
+
+impl Rights {
+    pub fn allow(self, access: Access) -> bool {
+        let bit = match access {
+            Access::Read => R,
+            Access::Write => W,
+            Access::Fetch => X,
+        };
+        self.0 & bit != 0
+    }
+}
+
+/// The entries that match anything, by priority.
+#[derive(Default)]
+pub struct Regions(Vec<(Range<u64>, u8)>);
+
+impl Regions {
+    fn of(state: &State) -> Self {
+        let regions = (0..ENTRIES).map(|entry| {
+            let (config, address) = (state.pmpcfg[entry], state.pmpaddr[entry]);
+            let words = match config & MATCHING {
+                TOR => entry.checked_sub(1).map_or(0, |below| state.pmpaddr[below])..address,
+                NA4 => address..address + 1,
+                NAPOT => address & (address + 1)..(address | (address + 1)) + 1,
+                _ => 0..0,
+            };
+            (words.start << 2..words.end << 2, config)
+        });
+        Self(regions.filter(|(range, _)| !range.is_empty()).collect())
+    }
+
+    /// What may be done to all of these bytes at once. Nothing, if the entry that decides covers only some.
+    #[inline]
+    pub fn rights(&self, address: PhysAddr, len: u64, privilege: Privilege) -> Rights {
+        let (start, end) = (address.0, address.0.saturating_add(len));
+        let machine = privilege == Privilege::Machine;
+        Rights(match self.0.iter().find(|(range, _)| range.start < end && start < range.end) {
+            Some((range, _)) if start < range.start || range.end < end => 0,
+            Some((_, config)) if !machine || config & LOCKED != 0 => *config,
+            _ if machine => R | W | X,
+            _ => 0,
+        })
+    }
+}
+
+impl Hart {
+    /// Writes the eight entries' configurations from `first` on.
+    pub(super) fn write_pmpcfg(&mut self, first: usize, value: u64) {
+        for (config, byte) in self.core.state.pmpcfg[first..].iter_mut().zip(value.to_le_bytes()) {
+            if *config & LOCKED == 0 {
+                // Writable but not readable is reserved.
+                *config = byte & (LOCKED | MATCHING | X | R | if byte & R != 0 { W } else { 0 });
+            }
+        }
+        self.pmp_changed();
+    }
+
+    pub(super) fn write_pmpaddr(&mut self, entry: usize, value: u64) {
+        let state = &mut self.core.state;
+        let bounds_locked = state.pmpcfg.get(entry + 1).is_some_and(|next| next & (LOCKED | MATCHING) == LOCKED | TOR);
+        if state.pmpcfg[entry] & LOCKED == 0 && !bounds_locked {
+            state.pmpaddr[entry] = value & ADDRESS;
+            self.pmp_changed();
+        }
+    }
+
+    pub(super) fn pmp_changed(&mut self) {
+        self.pmp = Regions::of(&self.core.state);
+        self.core.tlb.flush_machine();
+        self.flush_tlb();
+    }
+}

@@ -1,0 +1,233 @@
+//! Sv39, Sv48 and Sv57 page tables, and what makes a hart forget what it read in them.
+
+use rustc_hash::FxHashSet;
+
+use super::tlb::Lifetime;
+use super::{Access, Exception, Hart, Mode, Privilege, envcfg, status};
+use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
+
+const V: u64 = 1;
+const R: u64 = 1 << 1;
+const W: u64 = 1 << 2;
+const X: u64 = 1 << 3;
+const U: u64 = 1 << 4;
+const G: u64 = 1 << 5;
+const A: u64 = 1 << 6;
+const D: u64 = 1 << 7;
+const RESERVED: u64 = !0 << 54;
+const PPN: u64 = (1 << 44) - 1;
+
+const SHORTCUTS: usize = 256;
+/// More superpages than this in the TLB, and it is flushed.
+const SUPERPAGE_LIMIT: usize = 1 << 16;
+
+/// How many levels the page table has under this `satp`: zero without paging. None if the mode is not implemented.
+fn levels(satp: u64) -> Option<u32> {
+    match satp >> 60 {
+        0 => Some(0),
+        mode @ 8..=10 => Some(mode as u32 - 5),
+        _ => None,
+    }
+}
+
+fn asid(satp: u64) -> u16 {
+    (satp >> 44) as u16
+}
+
+/// The size of a leaf at `level`, as a power of two.
+fn shift(level: u32) -> u32 {
+    12 + 9 * level
+}
+
+/// Names the superpage at `level` that holds `address`.
+fn superpage(address: VirtAddr, level: u32) -> u64 {
+    address.0 >> shift(level) << 3 | u64::from(level)
+}
+
+pub struct Translation {
+    pub address: PhysAddr,
+    /// Whether the page can be read whatever `mstatus.MXR` is.
+    pub readable: bool,
+    /// Whether the page can be written with no change to its entry.
+    pub writable: bool,
+    pub executable: bool,
+    pub lifetime: Lifetime,
+}
+
+/// A point part of the way through a walk.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// The table's place in RAM.
+    table: PhysAddr,
+    level: u32,
+    global: bool,
+}
+
+/// Where the last walk in a 2 MiB range found its leaf.
+#[derive(Clone, Copy, Default)]
+struct Shortcut {
+    range: u64,
+    epoch: u64,
+    position: Position,
+}
+
+pub struct Cache {
+    shortcuts: Box<[Shortcut; SHORTCUTS]>,
+    /// Shortcuts from other epochs are stale.
+    epoch: u64,
+    /// The local and the global superpages that the TLB may hold pieces of.
+    superpages: [FxHashSet<u64>; 2],
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { shortcuts: Box::new([Shortcut::default(); SHORTCUTS]), epoch: 1, superpages: Default::default() }
+    }
+}
+
+impl Hart {
+    /// Translates an address, and sets the A and D bits that this access needs.
+    #[inline]
+    pub(super) fn translate(
+        &mut self,
+        address: VirtAddr,
+        access: Access,
+        mode: Mode,
+    ) -> Result<Translation, Exception> {
+        let satp = self.core.state.satp;
+        let levels = levels(satp).unwrap_or(0);
+        if mode == Mode::Machine || levels == 0 {
+            let lifetime = if mode == Mode::Machine { Lifetime::Machine } else { Lifetime::Global };
+            let address = PhysAddr(address.0);
+            return Ok(Translation { address, readable: true, writable: true, executable: true, lifetime });
+        }
+        let (page_fault, access_fault) = (access.page_fault(address), access.access_fault(address));
+        let range = address.0 >> shift(1);
+        let shortcut = self.walks.shortcuts[range as usize % SHORTCUTS];
+        let mut at = shortcut.position;
+        if (shortcut.range, shortcut.epoch) != (range, self.walks.epoch) {
+            if !matches!(address.0 as i64 >> (shift(levels) - 1), 0 | -1) {
+                return Err(page_fault);
+            }
+            at = Position { table: PhysAddr((satp & PPN) * PAGE_SIZE), level: levels - 1, global: false };
+        }
+        loop {
+            let slot = at.table + 8 * (address.0 >> shift(at.level) & 511);
+            let rights = self.pmp.rights(slot, 8, Privilege::Supervisor);
+            let ram = &self.platform.ram;
+            let offset = ram.offset_of(slot, 8).ok().filter(|_| rights.allow(Access::Read)).ok_or(access_fault)?;
+            let mut pte = ram.load(offset, 8);
+            if pte & V == 0 || pte & (R | W) == W || pte & RESERVED != 0 {
+                return Err(page_fault);
+            }
+            let (target, global) = (PhysAddr((pte >> 10) * PAGE_SIZE), at.global || pte & G != 0);
+            if pte & (R | X) == 0 {
+                if at.level == 0 || pte & (U | A | D) != 0 {
+                    return Err(page_fault);
+                }
+                at = Position { table: target, level: at.level - 1, global };
+                continue;
+            }
+            let within = (1 << shift(at.level)) - 1;
+            if target.0 & within != 0 || !self.leaf_allows(pte, access, mode) {
+                return Err(page_fault);
+            }
+            let needed = if access == Access::Write { A | D } else { A };
+            if pte & needed != needed {
+                if self.core.state.menvcfg & envcfg::ADUE == 0 {
+                    return Err(page_fault);
+                } else if !rights.allow(Access::Write) {
+                    return Err(access_fault);
+                } else if ram.update(offset, 8, |now| (now == pte).then_some(pte | needed)) != pte {
+                    continue;
+                }
+                ram.written(offset, 8);
+                pte |= needed;
+            }
+            let lifetime = if global { Lifetime::Global } else { Lifetime::Local };
+            self.remember(address, at, lifetime);
+            let (readable, writable, executable) = (pte & R != 0, pte & (W | D) == W | D, pte & X != 0);
+            return Ok(Translation {
+                address: target + (address.0 & within),
+                readable,
+                writable,
+                executable,
+                lifetime,
+            });
+        }
+    }
+
+    fn leaf_allows(&self, pte: u64, access: Access, mode: Mode) -> bool {
+        let owner = match mode {
+            Mode::User => pte & U != 0,
+            Mode::SupervisorSum if access != Access::Fetch => true,
+            _ => pte & U == 0,
+        };
+        let any_of = match access {
+            Access::Read if self.core.state.status(status::MXR) => R | X,
+            Access::Read => R,
+            Access::Write => W,
+            Access::Fetch => X,
+        };
+        owner && pte & any_of != 0
+    }
+
+    #[inline]
+    fn remember(&mut self, address: VirtAddr, position: Position, lifetime: Lifetime) {
+        if position.level > 0 {
+            if self.walks.superpages[lifetime as usize].len() >= SUPERPAGE_LIMIT {
+                self.flush_tlb();
+            }
+            self.walks.superpages[lifetime as usize].insert(superpage(address, position.level));
+        }
+        let range = address.0 >> shift(1);
+        self.walks.shortcuts[range as usize % SHORTCUTS] = Shortcut { range, epoch: self.walks.epoch, position };
+    }
+
+    /// The TLB holds one address space, so a switch drops all but the global entries.
+    pub(super) fn write_satp(&mut self, satp: u64) {
+        let old = self.core.state.satp;
+        if levels(satp).is_some() && satp != old {
+            self.core.state.satp = satp;
+            if levels(satp) == levels(old) { self.flush_local() } else { self.flush_tlb() }
+        }
+    }
+
+    /// `sfence.vma`. None stands for all.
+    pub fn fence_translations(&mut self, address: Option<VirtAddr>, space: Option<u16>) {
+        match (address, space) {
+            (_, Some(space)) if space != asid(self.core.state.satp) => {}
+            (None, None) => self.flush_tlb(),
+            (None, Some(_)) => self.flush_local(),
+            (Some(address), _) => self.flush_page(address),
+        }
+    }
+
+    fn flush_page(&mut self, address: VirtAddr) {
+        self.counters.page_flushes += 1;
+        self.walks.epoch += 1;
+        let sets = &mut self.walks.superpages;
+        if (2..5).any(|level| sets.iter().any(|set| set.contains(&superpage(address, level)))) {
+            return self.flush_tlb();
+        }
+        let in_superpage = sets[0].remove(&superpage(address, 1)) | sets[1].remove(&superpage(address, 1));
+        self.core.tlb.flush_range(address, 1 << shift(in_superpage.into()));
+    }
+
+    fn flush_local(&mut self) {
+        self.counters.local_flushes += 1;
+        self.drop_entries(Lifetime::Local);
+    }
+
+    pub(super) fn flush_tlb(&mut self) {
+        self.counters.full_flushes += 1;
+        self.drop_entries(Lifetime::Local);
+        self.drop_entries(Lifetime::Global);
+    }
+
+    fn drop_entries(&mut self, lifetime: Lifetime) {
+        self.walks.epoch += 1;
+        self.walks.superpages[lifetime as usize].clear();
+        self.core.tlb.flush(lifetime);
+    }
+}
