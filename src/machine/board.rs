@@ -1,14 +1,18 @@
 //! The virt board: RAM and devices, wired to the harts' lines and to their back ends on the host.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+use super::layout::{self, Window};
 use super::load::Images;
-use super::{Config, layout};
-use crate::bus::{AddressMap, HartLine, PhysAddr, PowerLine, PowerRequest, Ram, Timebase};
+use super::{Config, backends};
+use crate::bus::{AddressMap, Device, HartLine, PhysAddr, PowerLine, PowerRequest, Ram, Timebase};
+use crate::devices::virtio::VirtioMmio;
+use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
+use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::host::entropy::HostEntropy;
 
@@ -26,6 +30,7 @@ pub struct Board {
     pub map: Arc<AddressMap>,
     pub clock: Arc<Clock>,
     pub timebase: Arc<Timebase>,
+    pub uart: Arc<Mutex<Uart>>,
     images: Images,
     ram_is_blank: AtomicBool,
     power: PowerLine,
@@ -37,7 +42,7 @@ impl Board {
         config: &Config,
         lines: &[Arc<HartLine>],
         power: PowerLine,
-        _quit: Arc<dyn Fn() + Send + Sync>,
+        quit: Arc<dyn Fn() + Send + Sync>,
     ) -> Result<Self> {
         config.validate()?;
         assert_eq!(lines.len(), config.harts);
@@ -48,13 +53,31 @@ impl Board {
         let clock = Arc::new(Clock::default());
         let timebase = Arc::new(Timebase::new(clock.clone()));
         let mut map = AddressMap::default();
-        map.insert(layout::ROM.base, layout::ROM.len, Arc::new(Mutex::new(images.rom())));
-        Ok(Self { ram, map: Arc::new(map), clock, timebase, images, ram_is_blank: AtomicBool::new(true), power })
+        attach(&mut map, layout::ROM, |_| Ok(images.rom()))?;
+        attach(&mut map, layout::FINISHER, |_| Ok(Finisher::new(power.clone())))?;
+        attach(&mut map, layout::CLINT, |_| Ok(Clint::new(lines.to_vec(), timebase.clone())))?;
+        let plic = attach(&mut map, layout::PLIC, |_| Ok(Plic::new(lines.to_vec())))?;
+        let irq = |source| Plic::line(&plic, source);
+        attach(&mut map, layout::RTC, |waker| Ok(Rtc::new(clock.clone(), irq(layout::RTC_IRQ), waker)))?;
+        for (slot, kind) in config.slots()?.into_iter().enumerate() {
+            let (window, source) = layout::virtio(slot);
+            attach(&mut map, window, |waker| {
+                let Some(kind) = kind else { return Ok(VirtioMmio::empty(config.mmio_version)) };
+                Ok(VirtioMmio::new(config.mmio_version, backends::virtio(kind, waker)?, ram.clone(), irq(source)))
+            })?;
+        }
+        // The console comes last, so that no error finds the terminal raw, input consumed or a log truncated.
+        let uart = attach(&mut map, layout::UART, |waker| {
+            Ok(Uart::new(backends::console(&config.serial, quit)?, clock.clone(), irq(layout::UART_IRQ), waker))
+        })?;
+        Ok(Self { ram, map: Arc::new(map), clock, timebase, uart, images, ram_is_blank: AtomicBool::new(true), power })
     }
 
     /// Resets the devices and loads the images into RAM. Call it at power-on and at each reboot, with the harts stopped.
     pub fn reset(&self) -> Boot {
         self.map.devices().for_each(|device| device.lock().reset());
+        // A back end may have had input since before its device was in place.
+        self.map.devices().for_each(|device| device.lock().service());
         if let Err(error) = self.images.load(&self.ram, self.ram_is_blank.swap(false, Relaxed), &mut HostEntropy) {
             tracing::error!("cannot read the boot images back from the temporary folder: {error}");
             (self.power)(PowerRequest::Off { status: 1 });
@@ -67,4 +90,23 @@ impl Board {
         let results: Vec<_> = self.map.devices().map(|device| device.lock().flush()).collect();
         results.into_iter().collect::<Result<(), _>>().context("cannot write out the guest's data")
     }
+}
+
+/// Maps the device that `make` builds around a waker for that same device.
+fn attach<D: Device + 'static>(
+    map: &mut AddressMap,
+    window: Window,
+    make: impl FnOnce(Waker) -> Result<D>,
+) -> Result<Arc<Mutex<D>>> {
+    // The link is weak, so that a back end's thread does not keep the board alive.
+    let link = Arc::new(OnceLock::<Weak<Mutex<D>>>::new());
+    let target = link.clone();
+    let device = Arc::new(Mutex::new(make(Arc::new(move || {
+        if let Some(device) = target.get().and_then(Weak::upgrade) {
+            device.lock().service();
+        }
+    }))?));
+    link.get_or_init(|| Arc::downgrade(&device));
+    map.insert(window.base, window.len, device.clone());
+    Ok(device)
 }

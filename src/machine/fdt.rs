@@ -5,6 +5,7 @@ use vm_fdt::{FdtWriter, FdtWriterResult as Result};
 use super::Config;
 use super::layout::{self, Window};
 use crate::bus::TIMEBASE_HZ;
+use crate::devices::Plic;
 use crate::isa::{Extension, Extensions};
 
 const UART_CLOCK_HZ: u32 = 3_686_400;
@@ -122,7 +123,7 @@ impl Tree {
         self.device("plic", layout::PLIC, |plic| {
             plic.controller(plic.plic_phandle())?;
             plic.fdt.property_u32("#address-cells", 0)?;
-            plic.fdt.property_u32("riscv,ndev", layout::PLIC_SOURCES)?;
+            plic.fdt.property_u32("riscv,ndev", Plic::SOURCES)?;
             plic.hart_interrupts([11, 9])?;
             plic.compatible(&["sifive,plic-1.0.0", "riscv,plic0"])
         })?;

@@ -1,6 +1,7 @@
 //! Where everything is on the board. The addresses and interrupt numbers are those of QEMU's virt machine.
 
 use crate::bus::PhysAddr;
+use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
 
 /// A device's place in the address map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,18 +15,17 @@ const fn window(base: u64, len: u64) -> Window {
 }
 
 pub const ROM: Window = window(0x1000, 0xf000);
-pub const FINISHER: Window = window(0x10_0000, 0x1000);
-pub const RTC: Window = window(0x10_1000, 0x1000);
-pub const CLINT: Window = window(0x200_0000, 0x1_0000);
-pub const PLIC: Window = window(0xc00_0000, 0x60_0000);
-pub const UART: Window = window(0x1000_0000, 0x100);
+pub const FINISHER: Window = window(0x10_0000, Finisher::SIZE);
+pub const RTC: Window = window(0x10_1000, Rtc::SIZE);
+pub const CLINT: Window = window(0x200_0000, Clint::SIZE);
+pub const PLIC: Window = window(0xc00_0000, Plic::SIZE);
+pub const UART: Window = window(0x1000_0000, Uart::SIZE);
 pub const RAM_BASE: PhysAddr = PhysAddr(0x8000_0000);
 /// The RAM that OpenSBI keeps for itself. The built-in SBI keeps a kernel out of it too.
 pub const SBI_RESERVED: Window = window(RAM_BASE.0, 0x8_0000);
 
 pub const UART_IRQ: u32 = 10;
 pub const RTC_IRQ: u32 = 11;
-pub const PLIC_SOURCES: u32 = 95;
 
 pub const VIRTIO_SLOTS: usize = 8;
 

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::handoff::Handoff;
 use super::layout::{RAM_BASE, SBI_RESERVED};
-use super::rom::Rom;
-use super::{Boot, Config, Firmware, layout};
+use super::{Boot, Config, Firmware, layout, rom};
 use crate::bus::{PAGE_SIZE, PhysAddr, Ram};
+use crate::devices::Rom;
 use crate::formats::{self, Program, Segment};
 use crate::host::entropy::{Entropy, HostEntropy};
 
@@ -74,7 +74,7 @@ impl Images {
     }
 
     pub fn rom(&self) -> Rom {
-        Rom::new(self.firmware, self.fdt, self.kernel)
+        rom::build(self.firmware, self.fdt, self.kernel)
     }
 
     pub fn boot(&self) -> Boot {

@@ -1,5 +1,6 @@
 //! The virt machine.
 
+mod backends;
 mod board;
 mod config;
 mod fdt;
