@@ -1,17 +1,12 @@
-//! A drive as the user asked for it: opens the image and what it stands on, and holds each request to the options.
+//! A drive as the user asked for it: its options, and the checks on each request that follow from them.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::file::{HostFile, Medium};
-use super::format::probe;
 use super::overlay::Overlay;
-use super::raw::Raw;
-use super::{Buffer, Format, Properties, SECTOR_SIZE, Storage, lock};
+use super::{Buffer, Format, Properties, SECTOR_SIZE, Storage, chain};
 
 /// When writes become durable. All modes go through the host's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,8 +68,7 @@ pub struct Disk {
 impl Disk {
     pub fn open(options: &DiskOptions) -> Result<Self, OpenError> {
         let open = || {
-            let writable = !options.read_only && !options.snapshot;
-            let image = open_image(options, &options.path, options.format, writable)?;
+            let image = chain::open(options, !options.read_only && !options.snapshot)?;
             Ok(if options.snapshot && !options.read_only { Box::new(Overlay::new(image)?) } else { image })
         };
         let image = open().map_err(|cause| OpenError { path: options.path.clone(), cause })?;
@@ -148,38 +142,4 @@ impl Storage for Disk {
     fn changes(&self) -> Option<Vec<Range<u64>>> {
         self.image.changes()
     }
-}
-
-fn open_image(
-    options: &DiskOptions,
-    path: &Path,
-    format: Option<Format>,
-    writable: bool,
-) -> io::Result<Box<dyn Storage>> {
-    let file = open_file(path, writable)?;
-    if !options.no_locking {
-        lock::claim(&file, writable)?;
-    }
-    let file = Box::new(HostFile::new(file, options.cache != Cache::Unsafe));
-    if file.len()? == 0 {
-        return Err(io::Error::other("it is empty; give it a size with `truncate` or `qemu-img create`"));
-    }
-    match format.map_or_else(|| probe(&*file), Ok)? {
-        Format::Raw => Ok(Box::new(Raw::new(file, format.is_none())?)),
-        Format::Qcow2 => Err(io::Error::other("qcow2 is not supported")),
-    }
-}
-
-fn open_file(path: &Path, writable: bool) -> io::Result<File> {
-    // Looking first, because to open a pipe can block and to open a device can have effects.
-    let kind = path.metadata()?.file_type();
-    if !kind.is_file() && !kind.is_block_device() {
-        return Err(io::Error::other("it is neither a regular file nor a block device"));
-    }
-    File::options().read(true).write(writable).open(path).map_err(|error| match error.kind() {
-        kind @ (io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) if writable => {
-            io::Error::new(kind, format!("cannot open it for writing: {error}; readonly=on and -snapshot only read it"))
-        }
-        _ => error,
-    })
 }

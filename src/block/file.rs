@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Buffer, write_zeros_with};
+use super::{Buffer, lock, write_zeros_with};
 
 /// Bytes on the host. Until `sync` returns, a power cut may keep any subset of the changed sectors.
 pub trait Medium: Send {
@@ -16,6 +16,9 @@ pub trait Medium: Send {
     fn read(&self, offset: u64, buffer: Buffer) -> io::Result<()>;
 
     fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()>;
+
+    /// Makes the file longer, with zeros that take no space.
+    fn extend(&mut self, len: u64) -> io::Result<()>;
 
     /// Turns a range into zeros that take no space. Returns false if the host cannot.
     fn punch_hole(&mut self, offset: u64, len: u64) -> io::Result<bool>;
@@ -52,6 +55,11 @@ impl HostFile {
         Self { file, durable, unsynced: false, sync_failure: None }
     }
 
+    /// Locks the image for as long as this lives.
+    pub fn claim(&self, writable: bool) -> io::Result<()> {
+        lock::claim(&self.file, writable)
+    }
+
     /// Returns false if the file system, or a device with larger sectors, cannot do this.
     fn fallocate(&mut self, mode: FallocateFlags, offset: u64, len: u64) -> io::Result<bool> {
         self.unsynced = true;
@@ -60,6 +68,12 @@ impl HostFile {
             Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::NODEV | Errno::INVAL) => Ok(false),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+impl Drop for HostFile {
+    fn drop(&mut self) {
+        let _ = crate::host::lock::unlock(&self.file);
     }
 }
 
@@ -76,6 +90,11 @@ impl Medium for HostFile {
     fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
         self.unsynced = true;
         buffer.write_to(&self.file, offset)
+    }
+
+    fn extend(&mut self, len: u64) -> io::Result<()> {
+        self.unsynced = true;
+        self.file.set_len(len)
     }
 
     fn punch_hole(&mut self, offset: u64, len: u64) -> io::Result<bool> {

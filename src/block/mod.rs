@@ -1,11 +1,15 @@
 //! Disk images. A device sees a [`Storage`]; [`Disk`] is the one that host files stand behind.
 
+mod chain;
 mod disk;
 mod file;
 mod format;
 mod lock;
 mod overlay;
+mod qcow2;
 mod raw;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::ops::Range;
