@@ -3,6 +3,7 @@
 //! A device sees only [`Queues`], so it works unchanged over any transport. It serves requests at once, on the thread
 //! of the hart that notifies it, and holds no chain from one call to the next: no request is ever in flight.
 
+mod block;
 mod chain;
 #[cfg(test)]
 mod driver;
@@ -15,6 +16,7 @@ mod transport;
 
 use std::io;
 
+pub use block::VirtioBlock;
 pub use chain::{Buffers, Chain, GuestSlice, Reader, Writer};
 pub use mmio::{MmioVersion, VirtioMmio};
 pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
