@@ -8,6 +8,7 @@ mod chain;
 #[cfg(test)]
 mod driver;
 mod mmio;
+mod net;
 mod queue;
 mod rng;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::io;
 pub use block::VirtioBlock;
 pub use chain::{Buffers, Chain, GuestSlice, Reader, Writer};
 pub use mmio::{MmioVersion, VirtioMmio};
+pub use net::{NetFeatures, VirtioNet};
 pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
 pub use rng::VirtioRng;
 

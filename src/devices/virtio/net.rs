@@ -1,0 +1,223 @@
+//! The network device (section 5.1), with checksum and TCP segmentation offload in both directions.
+//!
+//! A frame from the back end waits here until the driver has room for all of it, so a full queue loses nothing.
+
+use serde::{Deserialize, Serialize};
+use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
+use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
+use virtio_bindings::virtio_net::*;
+
+use super::{DriverError, Queues, VirtioDevice, feature_mask};
+use crate::guest_error;
+use crate::net::{Checksum, GuestOffloads, MAX_FRAME, MacAddress, NetBackend, Offload, Segmentation};
+
+const RECEIVE_QUEUE: usize = 0;
+const TRANSMIT_QUEUE: usize = 1;
+
+/// `virtio_net_hdr`, as 16-bit words. The first holds `flags` and `gso_type`.
+type Header = [[u8; 2]; 6];
+
+/// The features that can be left out, under the names of QEMU's properties.
+const OPTIONAL_FEATURES: [(&str, u32); 6] = [
+    ("csum", VIRTIO_NET_F_CSUM),
+    ("host_tso4", VIRTIO_NET_F_HOST_TSO4),
+    ("guest_csum", VIRTIO_NET_F_GUEST_CSUM),
+    ("guest_tso4", VIRTIO_NET_F_GUEST_TSO4),
+    ("mrg_rxbuf", VIRTIO_NET_F_MRG_RXBUF),
+    ("status", VIRTIO_NET_F_STATUS),
+];
+
+/// Which optional features the device offers. By default, all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NetFeatures {
+    withheld: u64,
+}
+
+impl NetFeatures {
+    /// The names that `set` knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        OPTIONAL_FEATURES.iter().map(|feature| feature.0)
+    }
+
+    /// Offers or withholds the feature with this name, if there is one.
+    pub fn set(&mut self, name: &str, offered: bool) {
+        for (_, bit) in OPTIONAL_FEATURES.iter().filter(|feature| feature.0 == name) {
+            self.withheld = self.withheld & !(1 << bit) | u64::from(!offered) << bit;
+        }
+    }
+
+    fn mask(self) -> u64 {
+        let all = feature_mask(&OPTIONAL_FEATURES.map(|feature| feature.1)) | 1 << VIRTIO_NET_F_MAC;
+        // Segmentation needs checksum offload in the same direction.
+        let implied = (self.withheld >> VIRTIO_NET_F_CSUM & 1) << VIRTIO_NET_F_HOST_TSO4
+            | (self.withheld >> VIRTIO_NET_F_GUEST_CSUM & 1) << VIRTIO_NET_F_GUEST_TSO4;
+        all & !(self.withheld | implied)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct State {
+    /// A legacy driver may change it.
+    mac: MacAddress,
+}
+
+pub struct VirtioNet {
+    state: State,
+    mac: MacAddress,
+    offered: NetFeatures,
+    backend: Box<dyn NetBackend>,
+    outgoing: Box<[u8; MAX_FRAME]>,
+    incoming: Box<[u8; MAX_FRAME]>,
+    /// The length and offload of the frame in `incoming`, while it waits for room.
+    waiting: Option<(usize, Offload)>,
+}
+
+impl VirtioNet {
+    /// The back end's waker must lead to [`VirtioDevice::service`].
+    pub fn new(backend: Box<dyn NetBackend>, mac: MacAddress, offered: NetFeatures) -> Self {
+        // Unlike `Box::new`, this touches no page.
+        let [outgoing, incoming] = [(); 2].map(|()| vec![0; MAX_FRAME].try_into().expect("the length is right"));
+        Self { state: State { mac }, mac, offered, backend, outgoing, incoming, waiting: None }
+    }
+
+    fn transmit(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        while let Some(mut chain) = queues.pop(TRANSMIT_QUEUE)? {
+            let mut header = Header::default();
+            chain.reader.get(&mut header.as_flattened_mut()[..header_len(queues)]);
+            match chain.reader.len() {
+                0 => guest_error!("virtio-net: a transmitted chain has no frame after its header"),
+                len if len > MAX_FRAME => guest_error!("virtio-net: a transmitted frame of {len} bytes is too long"),
+                len => {
+                    chain.reader.get(&mut self.outgoing[..len]);
+                    self.backend.send(&self.outgoing[..len], decode(header, queues));
+                }
+            }
+            queues.complete(TRANSMIT_QUEUE, &chain, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the driver the frame in `incoming`. Returns false if it has to wait for more buffers.
+    fn deliver(&mut self, len: usize, offload: Offload, queues: &mut Queues<'_>) -> Result<bool, DriverError> {
+        let header_len = header_len(queues);
+        let limit = if queues.has_feature(VIRTIO_NET_F_MRG_RXBUF) { queues.size(RECEIVE_QUEUE) } else { 1 };
+        let (mut chains, mut room) = (Vec::new(), 0);
+        while room < header_len + len && chains.len() < limit {
+            let Some(chain) = queues.pop(RECEIVE_QUEUE)? else {
+                queues.put_back(RECEIVE_QUEUE, chains.len());
+                return Ok(false);
+            };
+            if chain.writer.len() < header_len {
+                return Err(DriverError::Malformed("a receive buffer is too short for the header, or not writable"));
+            }
+            room += chain.writer.len();
+            chains.push(chain);
+        }
+        if room < header_len + len {
+            guest_error!("virtio-net: a frame of {len} bytes does not fit in the driver's receive buffers");
+            queues.put_back(RECEIVE_QUEUE, chains.len());
+            // A driver that accepts every feature unseen does not expect long frames. TCP will send short ones instead.
+            if offload.segmentation.is_some() {
+                self.backend.set_guest_offloads(GuestOffloads::Checksum);
+            }
+            return Ok(true);
+        }
+        let header = encode(offload, chains.len() as u16);
+        let (mut header, mut frame) = (&header.as_flattened()[..header_len], &self.incoming[..len]);
+        for mut chain in chains {
+            let of_header = chain.writer.put(std::mem::take(&mut header));
+            let of_frame = chain.writer.put(frame);
+            frame = &frame[of_frame..];
+            queues.complete(RECEIVE_QUEUE, &chain, of_header + of_frame)?;
+        }
+        Ok(true)
+    }
+}
+
+/// A legacy driver that does not merge buffers has no `num_buffers`.
+fn header_len(queues: &Queues<'_>) -> usize {
+    if queues.has_feature(VIRTIO_F_VERSION_1) || queues.has_feature(VIRTIO_NET_F_MRG_RXBUF) { 12 } else { 10 }
+}
+
+/// Drivers that negotiate no offload may leave anything in the header.
+fn decode(header: Header, queues: &Queues<'_>) -> Offload {
+    let [flags, gso_type] = header[0].map(u32::from);
+    let [_, header_len, segment_size, start, offset, _] = header.map(u16::from_le_bytes);
+    let partial = queues.has_feature(VIRTIO_NET_F_CSUM) && flags & VIRTIO_NET_HDR_F_NEEDS_CSUM != 0;
+    let segmented = queues.has_feature(VIRTIO_NET_F_HOST_TSO4) && gso_type == VIRTIO_NET_HDR_GSO_TCPV4;
+    Offload {
+        checksum: if partial { Checksum::Partial { start, offset } } else { Checksum::Unchecked },
+        segmentation: segmented.then_some(Segmentation { header_len, segment_size }),
+    }
+}
+
+fn encode(offload: Offload, num_buffers: u16) -> Header {
+    let (flags, start, offset) = match offload.checksum {
+        Checksum::Unchecked => (0, 0, 0),
+        Checksum::Valid => (VIRTIO_NET_HDR_F_DATA_VALID, 0, 0),
+        Checksum::Partial { start, offset } => (VIRTIO_NET_HDR_F_NEEDS_CSUM, start, offset),
+    };
+    let (gso_type, header_len, segment_size) = match offload.segmentation {
+        None => (VIRTIO_NET_HDR_GSO_NONE, 0, 0),
+        Some(Segmentation { header_len, segment_size }) => (VIRTIO_NET_HDR_GSO_TCPV4, header_len, segment_size),
+    };
+    [(flags | gso_type << 8) as u16, header_len, segment_size, start, offset, num_buffers].map(u16::to_le_bytes)
+}
+
+impl VirtioDevice for VirtioNet {
+    fn id(&self) -> u32 {
+        VIRTIO_ID_NET
+    }
+
+    fn features(&self) -> u64 {
+        self.offered.mask()
+    }
+
+    fn queue_count(&self) -> usize {
+        2
+    }
+
+    fn config(&self) -> Vec<u8> {
+        [&self.state.mac.0[..], &(VIRTIO_NET_S_LINK_UP as u16).to_le_bytes()].concat()
+    }
+
+    fn write_config(&mut self, offset: usize, bytes: &[u8]) {
+        self.state.mac.0.iter_mut().skip(offset).zip(bytes).for_each(|(octet, byte)| *octet = *byte);
+    }
+
+    fn set_features(&mut self, features: u64) {
+        let offloads = match [VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_TSO4].map(|bit| features >> bit & 1 != 0) {
+            [false, _] => GuestOffloads::None,
+            [true, false] => GuestOffloads::Checksum,
+            [true, true] => GuestOffloads::ChecksumAndSegmentation,
+        };
+        self.backend.set_guest_offloads(offloads);
+        self.waiting = None;
+    }
+
+    fn notify(&mut self, queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        if queue == TRANSMIT_QUEUE {
+            self.transmit(queues)?;
+        }
+        // Answers that are ready at once share the interrupt with the transmitted buffers.
+        self.service(queues)
+    }
+
+    fn service(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        while queues.is_ready(RECEIVE_QUEUE)
+            && let Some((len, offload)) = self.waiting.take().or_else(|| self.backend.receive(&mut self.incoming))
+        {
+            if !self.deliver(len, offload, queues)? {
+                self.waiting = Some((len, offload));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// As on a real network, connections outlast the card's reset.
+    fn reset(&mut self) {
+        self.state = State { mac: self.mac };
+        self.set_features(0);
+    }
+}
