@@ -42,6 +42,8 @@ pub enum Request {
     ForgetCode = 1 << 3,
     /// Set `mip.SSIP`.
     SupervisorSoftware = 1 << 4,
+    /// Forget the address translations that are not global.
+    FlushAddressSpace = 1 << 5,
 }
 
 impl Request {

@@ -55,4 +55,13 @@ impl Hart {
         }
         Ok(next)
     }
+
+    /// Loads a doubleword on behalf of the `ecall` that has just stopped the hart, which takes any exception.
+    pub fn load_for_ecall(&mut self, address: VirtAddr) -> Option<u64> {
+        let fault = |hart: &mut Self, exception| {
+            hart.core.state.pc = hart.core.state.pc.wrapping_sub(4);
+            hart.take_exception(exception);
+        };
+        self.load(address, 8).map_err(|exception| fault(self, exception)).ok()
+    }
 }

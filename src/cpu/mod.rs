@@ -39,8 +39,15 @@ pub struct Platform {
     pub builtin_sbi: bool,
 }
 
+impl Platform {
+    /// The lines of the harts in a bit mask.
+    pub fn lines_in(&self, harts: u64) -> impl Iterator<Item = &HartLine> {
+        self.lines.iter().enumerate().filter(move |(id, _)| harts >> id & 1 != 0).map(|(_, line)| &**line)
+    }
+}
+
 /// The size of [`Core::annex`], in words.
-pub const ANNEX_WORDS: usize = 1 << 18;
+pub const ANNEX_WORDS: usize = (1 << 18) + (1 << 9);
 
 /// All that compiled code touches, in one piece, so that one host register reaches it.
 #[derive(Zeroable)]
@@ -52,17 +59,18 @@ pub struct Core {
     pub tlb: tlb::Tlb,
 }
 
-/// How much of each kind of work a hart has done.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
-    pub interpreted: u64,
-    pub traps: u64,
-    pub tlb_fills: u64,
-    pub page_flushes: u64,
-    pub local_flushes: u64,
-    pub full_flushes: u64,
-    pub write_revocations: u64,
-    pub device_accesses: u64,
+crate::counters! {
+    /// How much of each kind of work a hart has done.
+    Counters {
+        interpreted,
+        traps,
+        tlb_fills,
+        page_flushes,
+        local_flushes,
+        full_flushes,
+        write_revocations,
+        device_accesses,
+    }
 }
 
 pub struct Hart {
@@ -118,7 +126,7 @@ impl Hart {
 
     /// Puts the hart in M-mode at `entry`, as at power-on.
     pub fn reset(&mut self, entry: PhysAddr) {
-        self.restore(State::at_reset(entry, self.platform.extensions));
+        self.restore(State::at_reset(entry, self.platform.extensions, self.core.state.steps));
     }
 
     /// Replaces the state, and drops all that was derived from the old one.

@@ -59,6 +59,8 @@ impl Hart {
         let requests = self.line.take_requests();
         if Request::FlushTlb.is_in(requests) {
             self.flush_tlb();
+        } else if Request::FlushAddressSpace.is_in(requests) {
+            self.flush_local();
         }
         if Request::RevokeWrites.is_in(requests) {
             self.revoke_writes();

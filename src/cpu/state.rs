@@ -136,8 +136,12 @@ pub struct State {
 }
 
 impl State {
-    pub fn at_reset(entry: PhysAddr, extensions: Extensions) -> Self {
+    /// `steps` goes on through a reset, while the counters that the guest sees start again.
+    pub fn at_reset(entry: PhysAddr, extensions: Extensions, steps: u64) -> Self {
         Self {
+            steps,
+            mcycle: steps.wrapping_neg(),
+            minstret: steps.wrapping_neg(),
             pc: entry.0,
             privilege: Privilege::Machine,
             mstatus: status::UXL_64 | status::SXL_64,

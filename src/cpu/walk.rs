@@ -214,7 +214,7 @@ impl Hart {
         self.core.tlb.flush_range(address, 1 << shift(in_superpage.into()));
     }
 
-    fn flush_local(&mut self) {
+    pub(super) fn flush_local(&mut self) {
         self.counters.local_flushes += 1;
         self.drop_entries(Lifetime::Local);
     }

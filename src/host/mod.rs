@@ -1,7 +1,9 @@
 //! What the emulator needs from the host's operating system. Nothing here knows about RISC-V.
 
+pub mod arena;
 pub mod buffer;
 pub mod clock;
+mod counters;
 pub mod entropy;
 pub mod lock;
 pub mod log;

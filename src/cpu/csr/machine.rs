@@ -1,11 +1,9 @@
 //! M-mode's CSRs.
 
-use super::{Csr, MCAUSE, MEPC, MIP, MSCRATCH, MTVAL, field, replace_bits, write_tvec};
+use super::{Csr, MEDELEG, MENVCFG, MIP, MSTATUS, PMPADDR0, PMPCFG0, field, replace_bits, write_tvec};
 use crate::cpu::{Hart, envcfg, interrupt, pmp, status};
 use crate::isa::Extension;
 
-const PMPCFG0: u16 = 0x3a0;
-const PMPADDR0: u16 = 0x3b0;
 /// 64 bits, with S-mode and U-mode.
 const MISA_BASE: u64 = 2 << 62 | 1 << (b'S' - b'A') | 1 << (b'U' - b'A');
 /// Every exception but an `ecall` from M-mode.
@@ -17,22 +15,22 @@ pub const CSRS: &[Csr] = &[
     Csr::new("mimpid", 0xf13),
     Csr::new("mhartid", 0xf14).read(|hart, _| hart.id as u64),
     Csr::new("mconfigptr", 0xf15),
-    Csr::new("mstatus", 0x300).read(|hart, _| hart.core.state.mstatus).write(write_status),
+    Csr::new("mstatus", MSTATUS).read(|hart, _| hart.core.state.mstatus).write(write_status),
     Csr::new("misa", 0x301).read(|hart, _| MISA_BASE | hart.platform.extensions.letters()),
-    field!("medeleg", 0x302, medeleg, DELEGABLE),
+    field!("medeleg", MEDELEG, medeleg, DELEGABLE),
     field!("mideleg", 0x303, mideleg, interrupt::SUPERVISOR),
     field!("mie", 0x304, mie, interrupt::ALL),
     Csr::new("mtvec", 0x305)
         .read(|hart, _| hart.core.state.machine.tvec)
         .write(|hart, _, value| write_tvec(&mut hart.core.state.machine.tvec, value)),
     field!("mcounteren", 0x306, mcounteren, 0xffff_ffff),
-    Csr::new("menvcfg", 0x30a)
+    Csr::new("menvcfg", MENVCFG)
         .read(|hart, _| hart.core.state.menvcfg)
         .write(|hart, _, value| hart.core.state.menvcfg = legal_envcfg(hart, value)),
-    field!("mscratch", MSCRATCH, machine.scratch, !0),
-    field!("mepc", MEPC, machine.epc, !1),
-    field!("mcause", MCAUSE, machine.cause, !0),
-    field!("mtval", MTVAL, machine.tval, !0),
+    field!(plain "mscratch", 0x340, machine.scratch, !0),
+    field!(plain "mepc", 0x341, machine.epc, !1),
+    field!(plain "mcause", 0x342, machine.cause, !0),
+    field!(plain "mtval", 0x343, machine.tval, !0),
     Csr::new("mip", MIP)
         .read(|hart, _| {
             hart.read_clock();

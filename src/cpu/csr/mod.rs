@@ -5,23 +5,21 @@ mod machine;
 mod supervisor;
 mod user;
 
-use super::{Exception, Hart};
+use super::{Exception, Hart, Privilege};
 use crate::isa::{CsrOp, Operand, X};
 
 pub const FFLAGS: u16 = 0x001;
 pub const FRM: u16 = 0x002;
 pub const FCSR: u16 = 0x003;
 pub const SSTATUS: u16 = 0x100;
-pub const SSCRATCH: u16 = 0x140;
-pub const SEPC: u16 = 0x141;
-pub const SCAUSE: u16 = 0x142;
-pub const STVAL: u16 = 0x143;
-pub const SIP: u16 = 0x144;
-pub const MSCRATCH: u16 = 0x340;
-pub const MEPC: u16 = 0x341;
-pub const MCAUSE: u16 = 0x342;
-pub const MTVAL: u16 = 0x343;
-pub const MIP: u16 = 0x344;
+const SIP: u16 = 0x144;
+pub const SATP: u16 = 0x180;
+pub const MSTATUS: u16 = 0x300;
+pub const MEDELEG: u16 = 0x302;
+pub const MENVCFG: u16 = 0x30a;
+const MIP: u16 = 0x344;
+pub const PMPCFG0: u16 = 0x3a0;
+pub const PMPADDR0: u16 = 0x3b0;
 pub const TIME: u16 = 0xc01;
 
 /// One CSR, or a numbered family. Each function is given the CSR's number.
@@ -33,12 +31,30 @@ pub struct Csr {
     allowed: fn(&Hart, u16) -> bool,
     read: fn(&mut Hart, u16) -> u64,
     write: fn(&mut Hart, u16, u64),
+    plain: Option<Plain>,
+}
+
+/// A CSR that only stores what is written to it, which compiled code can do for itself.
+#[derive(Clone, Copy)]
+pub struct Plain {
+    /// Where it is in [`State`](super::State).
+    pub offset: usize,
+    pub writable: u64,
+}
+
+/// The CSR of this number, if it is plain and the privilege may use it.
+pub fn plain(number: u16, privilege: Privilege) -> Option<Plain> {
+    BY_NUMBER[usize::from(number)]?.plain.filter(|_| within_reach(number, privilege))
+}
+
+fn within_reach(number: u16, privilege: Privilege) -> bool {
+    privilege as u16 >= number >> 8 & 3
 }
 
 impl Csr {
     /// A CSR that reads as zero and ignores writes.
     const fn new(name: &'static str, first: u16) -> Self {
-        Self { name, first, count: 1, allowed: |_, _| true, read: |_, _| 0, write: |_, _, _| () }
+        Self { name, first, count: 1, allowed: |_, _| true, read: |_, _| 0, write: |_, _, _| (), plain: None }
     }
 
     const fn family(self, count: u16) -> Self {
@@ -60,6 +76,12 @@ impl Csr {
 
 /// A CSR that is a field of the state, of which the bits in a mask can be written.
 macro_rules! field {
+    (plain $name:literal, $number:expr, $($field:ident).+, $mask:expr) => {
+        Csr {
+            plain: Some(super::Plain { offset: std::mem::offset_of!(crate::cpu::State, $($field).+), writable: $mask }),
+            ..field!($name, $number, $($field).+, $mask)
+        }
+    };
     ($name:literal, $number:expr, $($field:ident).+, $mask:expr) => {
         Csr::new($name, $number)
             .read(|hart, _| hart.core.state.$($field).+)
@@ -102,7 +124,7 @@ impl Hart {
         self.attention = true;
         let writes = op == CsrOp::Write || src != Operand::Imm(0);
         let csr = BY_NUMBER[usize::from(number)].ok_or(Exception::ILLEGAL)?;
-        let privileged = self.core.state.privilege as u16 >= number >> 8 & 3;
+        let privileged = within_reach(number, self.core.state.privilege);
         Exception::require(privileged && !(writes && number >> 10 == 3) && (csr.allowed)(self, number))?;
         let operand = self.core.state.operand(src);
         let old = if op == CsrOp::Write && rd == X::ZERO { 0 } else { (csr.read)(self, number) };

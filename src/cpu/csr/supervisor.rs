@@ -1,7 +1,7 @@
 //! S-mode's CSRs. Several are views of M-mode's.
 
 use super::machine::legal_envcfg;
-use super::{Csr, SCAUSE, SEPC, SIP, SSCRATCH, SSTATUS, STVAL, field, replace_bits, write_tvec};
+use super::{Csr, SATP, SIP, SSTATUS, field, replace_bits, write_tvec};
 use crate::cpu::{Hart, Privilege, envcfg, interrupt, status};
 use crate::isa::Extension;
 
@@ -20,10 +20,10 @@ pub const CSRS: &[Csr] = &[
     Csr::new("senvcfg", 0x10a)
         .read(|hart, _| hart.core.state.senvcfg)
         .write(|hart, _, value| hart.core.state.senvcfg = legal_envcfg(hart, value) & 0xff),
-    field!("sscratch", SSCRATCH, supervisor.scratch, !0),
-    field!("sepc", SEPC, supervisor.epc, !1),
-    field!("scause", SCAUSE, supervisor.cause, !0),
-    field!("stval", STVAL, supervisor.tval, !0),
+    field!(plain "sscratch", 0x140, supervisor.scratch, !0),
+    field!(plain "sepc", 0x141, supervisor.epc, !1),
+    field!(plain "scause", 0x142, supervisor.cause, !0),
+    field!(plain "stval", 0x143, supervisor.tval, !0),
     Csr::new("sip", SIP)
         .read(|hart, _| {
             hart.read_clock();
@@ -34,7 +34,7 @@ pub const CSRS: &[Csr] = &[
             replace_bits(&mut state.mip, state.mideleg & interrupt::SSI, value);
         }),
     field!("stimecmp", 0x14d, stimecmp, !0).allowed(timer_granted),
-    Csr::new("satp", 0x180)
+    Csr::new("satp", SATP)
         .allowed(|hart, _| hart.core.state.supervises(status::TVM))
         .read(|hart, _| hart.core.state.satp)
         .write(|hart, _, value| hart.write_satp(value)),
