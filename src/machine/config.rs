@@ -9,9 +9,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::layout::VIRTIO_SLOTS;
+use crate::block::DiskOptions;
 use crate::bus::PAGE_SIZE;
-use crate::devices::virtio::MmioVersion;
+use crate::devices::virtio::{MmioVersion, NetFeatures};
 use crate::isa::Extensions;
+use crate::net::{MacAddress, UserOptions};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -84,8 +86,20 @@ pub struct Virtio {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VirtioKind {
+    /// The guest sees the first 20 bytes of `serial`.
+    Block {
+        disk: DiskOptions,
+        serial: String,
+    },
+    Net {
+        user: Box<UserOptions>,
+        mac: MacAddress,
+        features: NetFeatures,
+    },
     /// Bytes come from a file, or else from the host's kernel.
-    Rng { source: Option<PathBuf> },
+    Rng {
+        source: Option<PathBuf>,
+    },
 }
 
 impl Default for Config {
