@@ -221,3 +221,166 @@ impl VirtioDevice for VirtioNet {
         self.set_features(0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+    use proptest::prelude::*;
+
+    use super::super::MmioVersion::{self, Legacy, Modern};
+    use super::super::driver::Buffer::{Readable, Writable};
+    use super::super::driver::{Driver, QUEUE_SIZE, VERSIONS};
+    use super::*;
+    use crate::devices::testing::seeded;
+    use crate::host::Waker;
+
+    const MERGE: u64 = 1 << VIRTIO_NET_F_MRG_RXBUF;
+    const SEGMENTED: Offload = Offload {
+        checksum: Checksum::Partial { start: 34, offset: 16 },
+        segmentation: Some(Segmentation { header_len: 54, segment_size: 1460 }),
+    };
+    const SEGMENTED_HEADER: [u8; 12] = [1, 1, 54, 0, 0xb4, 5, 34, 0, 16, 0, 1, 0];
+
+    #[derive(Default)]
+    struct Cable {
+        offloads: GuestOffloads,
+        sent: Vec<(Vec<u8>, Offload)>,
+        coming: VecDeque<(Vec<u8>, Offload)>,
+    }
+
+    impl NetBackend for Arc<Mutex<Cable>> {
+        fn set_waker(&mut self, _: Waker) {}
+
+        fn set_guest_offloads(&mut self, offloads: GuestOffloads) {
+            self.lock().offloads = offloads;
+        }
+
+        fn send(&mut self, frame: &[u8], offload: Offload) {
+            self.lock().sent.push((frame.to_vec(), offload));
+        }
+
+        fn receive(&mut self, buffer: &mut [u8; MAX_FRAME]) -> Option<(usize, Offload)> {
+            let (frame, offload) = self.lock().coming.pop_front()?;
+            buffer[..frame.len()].copy_from_slice(&frame);
+            Some((frame.len(), offload))
+        }
+    }
+
+    fn start(version: MmioVersion, features: u64) -> (Driver, Arc<Mutex<Cable>>) {
+        let cable = Arc::<Mutex<Cable>>::default();
+        let device = VirtioNet::new(Box::new(cable.clone()), MacAddress::default(), NetFeatures::default());
+        (Driver::start(device, version, features), cable)
+    }
+
+    #[test]
+    fn the_header_has_ten_bytes_only_for_a_legacy_driver_that_does_not_merge() {
+        for (version, features, len) in [(Legacy, 0, 10), (Legacy, MERGE, 12), (Modern, 0, 12), (Modern, MERGE, 12)] {
+            let (mut driver, cable) = start(version, features);
+            assert_eq!(cable.lock().offloads, GuestOffloads::None);
+            // With no offload negotiated, the header means nothing.
+            let chain = [&SEGMENTED_HEADER[..len], b"outgoing"].concat();
+            assert_eq!(driver.request(TRANSMIT_QUEUE, &[Readable(&chain[..3]), Readable(&chain[3..])]).len, 0);
+            assert_eq!(cable.lock().sent, [(b"outgoing".to_vec(), Offload::default())]);
+
+            cable.lock().coming.push_back((b"incoming".to_vec(), Offload::default()));
+            let used = driver.request(RECEIVE_QUEUE, &[Writable(len), Writable(1514)]);
+            assert_eq!(used.written(), [&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0][..len], b"incoming"].concat());
+        }
+    }
+
+    #[test]
+    fn offloads_pass_both_ways() {
+        for version in VERSIONS {
+            let (mut driver, cable) = start(version, u64::MAX);
+            assert_eq!(cable.lock().offloads, GuestOffloads::ChecksumAndSegmentation);
+            let frame = vec![7; MAX_FRAME];
+            driver.request(TRANSMIT_QUEUE, &[Readable(&SEGMENTED_HEADER), Readable(&frame)]);
+            assert!(cable.lock().sent == [(frame.clone(), SEGMENTED)]);
+
+            let valid = Offload { checksum: Checksum::Valid, segmentation: None };
+            cable.lock().coming.extend([(frame, SEGMENTED), (vec![7], valid)]);
+            assert_eq!(driver.request(RECEIVE_QUEUE, &[Writable(70_000)]).written()[..12], SEGMENTED_HEADER);
+            assert_eq!(driver.request(RECEIVE_QUEUE, &[Writable(100)]).written()[..2], [2, 0]);
+            driver.restart(1 << VIRTIO_NET_F_GUEST_CSUM);
+            assert_eq!(cable.lock().offloads, GuestOffloads::Checksum);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn merged_buffers_carry_every_frame_whole_and_in_order(
+            lens in prop::collection::vec(1..9000usize, 1..8),
+            sizes in prop::collection::vec(100..4000usize, 1..8),
+        ) {
+            let (mut driver, cable) = start(Legacy, u64::MAX);
+            let frames: Vec<Vec<u8>> = lens.iter().map(|&len| (0..len).map(|at| (at % 251) as u8).collect()).collect();
+            cable.lock().coming.extend(frames.iter().map(|frame| (frame.clone(), Offload::default())));
+            driver.service();
+            let mut sizes = sizes.iter().cycle();
+            for frame in frames {
+                let first = loop {
+                    driver.add(RECEIVE_QUEUE, &[Writable(*sizes.next().unwrap())]);
+                    driver.notify(RECEIVE_QUEUE);
+                    if let Some(used) = driver.take_used(RECEIVE_QUEUE) {
+                        break used;
+                    }
+                };
+                let mut bytes = first.written().to_vec();
+                (1..bytes[10]).for_each(|_| bytes.extend(driver.take_used(RECEIVE_QUEUE).unwrap().written()));
+                prop_assert!(bytes[12..] == frame && driver.take_interrupt());
+            }
+        }
+    }
+
+    #[test]
+    fn a_frame_that_can_never_fit_is_dropped_and_ends_segmentation() {
+        for (features, buffers) in [(!MERGE, 1), (u64::MAX, QUEUE_SIZE)] {
+            let (mut driver, cable) = start(Modern, features);
+            cable.lock().coming.extend([(vec![1; 60_000], SEGMENTED), (vec![2], Offload::default())]);
+            (0..buffers).for_each(|_| _ = driver.add(RECEIVE_QUEUE, &[Writable(100)]));
+            driver.notify(RECEIVE_QUEUE);
+            assert_eq!(driver.take_used(RECEIVE_QUEUE).unwrap().written()[12..], [2]);
+            assert_eq!(cable.lock().offloads, GuestOffloads::Checksum);
+        }
+    }
+
+    #[test]
+    fn wrong_chains_send_nothing() {
+        let (mut driver, cable) = start(Modern, 0);
+        for len in [0, 11, 12, 13 + MAX_FRAME] {
+            driver.request(TRANSMIT_QUEUE, &[Readable(&vec![0; len])]);
+        }
+        assert!(cable.lock().sent.is_empty() && !driver.needs_reset());
+        cable.lock().coming.push_back((vec![1], Offload::default()));
+        driver.add(RECEIVE_QUEUE, &[Readable(&[0; 100])]);
+        driver.notify(RECEIVE_QUEUE);
+        assert!(driver.needs_reset());
+    }
+
+    #[test]
+    fn a_reset_restores_the_address_and_drops_the_frame_made_for_the_old_driver() {
+        let (mut driver, cable) = start(Legacy, u64::MAX);
+        cable.lock().coming.push_back((vec![1; 2000], SEGMENTED));
+        driver.service();
+        driver.set_config(4, 4, 0xffff_bbaa);
+        assert_eq!(driver.config(0, 8).to_le_bytes(), [0x52, 0x54, 0, 0x12, 0xaa, 0xbb, 1, 0]);
+        driver.restart(0);
+        assert_eq!(driver.config(4, 2), 0x5634);
+        cable.lock().coming.push_back((vec![2], Offload::default()));
+        assert_eq!(driver.request(RECEIVE_QUEUE, &[Writable(4000)]).written()[10..], [2]);
+    }
+
+    #[test]
+    fn withholding_a_checksum_offload_withholds_its_segmentation() {
+        let mut features = NetFeatures::default();
+        NetFeatures::names().for_each(|name| features.set(name, name.ends_with("tso4")));
+        assert_eq!(features.mask(), 1 << VIRTIO_NET_F_MAC);
+        features.set("csum", true);
+        assert_eq!(features.mask(), feature_mask(&[VIRTIO_NET_F_MAC, VIRTIO_NET_F_CSUM, VIRTIO_NET_F_HOST_TSO4]));
+    }
+}

@@ -14,6 +14,8 @@ mod plan;
 mod reactor;
 mod stack;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod tftp;
 mod udp;
 

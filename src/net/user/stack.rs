@@ -32,8 +32,8 @@ pub struct Context {
 
 pub struct Stack {
     pub waker: Option<Waker>,
-    pub(super) cx: Context,
-    pub(super) udp: Udp,
+    pub cx: Context,
+    pub udp: Udp,
     tcp: Tcp,
     dhcp: Dhcp,
     tftp: Option<Tftp>,
@@ -126,7 +126,7 @@ impl Stack {
         (self.cx.reactor.timeout(now), self.waker.clone().filter(|_| has_news))
     }
 
-    pub(super) fn expire(&mut self, now: Instant) {
+    pub fn expire(&mut self, now: Instant) {
         let expired: Vec<Token> = std::iter::from_fn(|| self.cx.reactor.take_expired(now)).collect();
         for token in expired {
             match Kind::of(token) {

@@ -149,7 +149,12 @@ impl Udp {
         }
     }
 
-    pub(super) fn open(&mut self, ends: Ends, peer: SocketAddr, packet: &[u8], cx: &mut Context) -> io::Result<Token> {
+    #[cfg(test)]
+    pub fn flow_count(&self) -> usize {
+        self.flows.len()
+    }
+
+    pub fn open(&mut self, ends: Ends, peer: SocketAddr, packet: &[u8], cx: &mut Context) -> io::Result<Token> {
         let local: IpAddr = match peer.ip() {
             IpAddr::V4(address) if address.is_loopback() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
