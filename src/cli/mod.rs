@@ -1,1 +1,49 @@
-//! The command line.
+//! The command line: QEMU's flags become a [`Config`](crate::machine::Config), and a first word picks a subcommand.
+//!
+//! [`table`] lists every flag and property. Whatever it lacks is refused by name, so nothing is silently ignored.
+
+mod devices;
+mod help;
+mod log;
+mod machine;
+mod options;
+mod run;
+mod subcommand;
+mod syntax;
+mod table;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+pub use log::Log;
+pub use options::{Invocation, Launch, parse};
+
+/// The whole of the `hartwell` program.
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    execute(&arguments).map(ExitCode::from).unwrap_or_else(|error| {
+        // There is nowhere else to report a failure of standard error.
+        let _ = writeln!(std::io::stderr(), "hartwell: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(arguments: &[OsString]) -> Result<u8> {
+    if arguments.first().is_some_and(|word| subcommand::exists(word)) {
+        Log::default().install()?;
+        return subcommand::run(arguments);
+    }
+    match parse(arguments)? {
+        Invocation::Launch(launch) => run::run(&launch),
+        Invocation::Print(text) => match std::io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("standard output"),
+            _ => Ok(0),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,50 @@
+//! Runs a machine until it powers off or a signal ends it.
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Launch;
+use crate::host::quit;
+use crate::machine::{self, Control, Firmware, Machine};
+
+/// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Returns the exit status.
+pub fn run(Launch { config, log, dump_dtb, warnings }: &Launch) -> Result<u8> {
+    log.install()?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if let Some(path) = dump_dtb {
+        let tree = machine::device_tree(config)?;
+        return std::fs::write(path, tree).map(|()| 0).with_context(|| format!("dumpdtb={}", path.display()));
+    }
+    ensure!(
+        config.firmware != Firmware::None || config.kernel.is_some(),
+        "there is nothing to boot; `-bios none` needs -kernel FILE"
+    );
+    // The handler comes first, so that the guest never runs without it.
+    let control = Arc::new(OnceLock::new());
+    handle_signals(control.clone())?;
+    let machine = Machine::new(config)?;
+    control.get_or_init(|| machine.control());
+    machine.run()
+}
+
+/// SIGINT, SIGTERM and SIGHUP ask the machine to quit, which flushes its disks.
+fn handle_signals(control: Arc<OnceLock<Control>>) -> Result<()> {
+    let asked = OnceLock::new();
+    let stop = move || match (control.get(), asked.get()) {
+        (Some(control), None) => {
+            asked.get_or_init(Instant::now);
+            let _ = writeln!(std::io::stderr(), "hartwell: terminating on a signal");
+            control.quit();
+        }
+        (Some(_), Some(since)) if since.elapsed() < PATIENCE => {}
+        // Start-up may be waiting for a pipe, or the end for a disk that never answers. `exit` restores the terminal.
+        _ => std::process::exit(1),
+    };
+    quit::on_signal(stop).context("cannot handle signals")
+}

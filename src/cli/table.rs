@@ -1,0 +1,197 @@
+//! Every flag and property. Parsing, `-help` and `docs/qemu-compatibility.md` all come from here.
+
+use std::ffi::OsStr;
+
+use anyhow::Result;
+
+use super::options::Options;
+use super::syntax::{Properties, path};
+use super::{devices, help, machine};
+
+pub struct Flag {
+    /// Without a dash.
+    pub names: &'static [&'static str],
+    /// The form of the argument.
+    pub usage: &'static str,
+    /// For a refused flag, what to do in its place.
+    pub help: &'static str,
+    /// Each as `key=FORM`, with its help. `[key=]FORM` comes first, and may leave its key out. `a=, b=FORM` is two.
+    pub properties: &'static [(&'static str, &'static str)],
+    pub action: Action,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Switch(fn(&mut Options)),
+    Value(fn(&mut Options, &OsStr) -> Result<()>),
+    /// It takes the properties that it honours. Any that it leaves are refused.
+    List(fn(&mut Options, &mut Properties) -> Result<()>),
+    Print(fn() -> String),
+    Refuse,
+}
+
+use Action::{List, Print, Refuse, Switch, Value};
+
+impl Flag {
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let forms = self.properties.iter().flat_map(|(forms, _)| forms.split(", "));
+        forms.filter_map(|form| Some(form.trim_start_matches('[').split_once('=')?.0))
+    }
+
+    pub fn implied_key(&self) -> Option<&'static str> {
+        self.keys().next().filter(|_| self.properties[0].0.starts_with('['))
+    }
+
+    const fn with(self, properties: &'static [(&'static str, &'static str)]) -> Self {
+        Self { properties, ..self }
+    }
+}
+
+const fn flag(names: &'static [&'static str], usage: &'static str, action: Action, help: &'static str) -> Flag {
+    Flag { names, usage, help, properties: &[], action }
+}
+
+const fn refused(names: &'static [&'static str], advice: &'static str) -> Flag {
+    flag(names, "", Refuse, advice)
+}
+
+pub fn flags() -> impl Iterator<Item = &'static Flag> {
+    SECTIONS.iter().flat_map(|(_, flags)| *flags)
+}
+
+pub const USE_MMIO_DISK: &str = "use `-drive file=FILE,if=none,id=hd -device virtio-blk-device,drive=hd`";
+
+pub const SECTIONS: &[(&str, &[Flag])] = &[
+    ("Machine", MACHINE),
+    ("Boot", BOOT),
+    ("Console", CONSOLE),
+    ("Devices", DEVICES),
+    ("Information", INFORMATION),
+    ("Refused", REFUSED),
+];
+
+const MACHINE: &[Flag] = &[
+    flag(&["machine", "M"], "virt[,…]", List(machine::machine), "The board.").with(&[
+        ("[type=]virt", "The only board, and the default."),
+        ("accel=NAME[:NAME…]", "As `-accel`."),
+        ("dumpdtb=FILE", "Write the device tree and exit."),
+        ("acpi=off, aclint=off, aia=none, usb=off", "No effect: the board has none of these."),
+    ]),
+    flag(&["cpu"], "rv64", List(machine::cpu), "The harts' model.")
+        .with(&[("[model=]rv64", "The only model, and the default.")]),
+    flag(&["smp"], "N", List(machine::smp), "The number of harts, each on a host thread.")
+        .with(&[("[cpus=]N", "From 1 to 64. Default 1.")]),
+    flag(&["m"], "SIZE", List(machine::memory), "The size of RAM.")
+        .with(&[("[size=]SIZE", "From 1M to 1T, in MiB without a suffix. Default 128M.")]),
+    flag(&["accel"], "tcg[,…]", List(machine::accel), "How harts execute.").with(&[
+        ("[accel=]tcg", "`kvm`, `hvf` and the like are skipped if `tcg` is named too."),
+        ("jit=on|off", "`off` leaves only the interpreter. Default `on`."),
+        ("tb-size=MIB", "The limit on compiled code, from 1 to 1024. Default 256."),
+        ("stats=on|off", "Print the compiler's counters at exit."),
+        ("thread=multi", "No effect: each hart has a thread."),
+    ]),
+    flag(&["nodefaults"], "", Switch(|o| o.console.no_defaults = true), "Connect the UART only if `-serial` says so."),
+    flag(&["name"], "NAME", List(machine::name), "No effect.")
+        .with(&[("[guest=]NAME, debug-threads=on|off", "No effect.")]),
+];
+
+const BOOT: &[Flag] = &[
+    flag(&["bios"], "FILE|none|default", Value(machine::bios), "M-mode firmware. `default` is the built-in SBI."),
+    flag(&["kernel"], "FILE", Value(|o, v| path(v).map(|path| o.kernel = Some(path))), "An ELF, raw or gzip kernel."),
+    flag(&["initrd"], "FILE", Value(|o, v| path(v).map(|path| o.initrd = Some(path))), "The initial RAM disk."),
+    flag(&["append"], "TEXT", Value(machine::append), "The kernel's command line."),
+    flag(
+        &["dtb"],
+        "FILE",
+        Value(|o, v| path(v).map(|path| o.launch.config.dtb = Some(path))),
+        "A device tree in place of the generated one.",
+    ),
+    flag(&["no-reboot"], "", Switch(|o| o.launch.config.no_reboot = true), "Exit with status 0 when the guest resets."),
+];
+
+const CONSOLE: &[Flag] = &[
+    flag(&["nographic"], "", Switch(|o| o.console.nographic = true), "Put the UART on the terminal. Ctrl-A x quits."),
+    flag(&["serial"], "BACKEND", Value(machine::serial), "`mon:stdio`, `stdio`, `file:PATH`, `null` or `none`."),
+    flag(&["monitor"], "none", Value(machine::monitor), "Turn off the default console's Ctrl-A keys."),
+    flag(&["display"], "none", Value(machine::display), "Leave the UART to `-serial` or `-nographic`."),
+];
+
+const DEVICES: &[Flag] = &[
+    flag(&["device"], "DRIVER[,…]", List(devices::device), "A virtio device on one of the 8 MMIO slots.").with(&[
+        ("[driver=]DRIVER", "`virtio-blk-device`, `virtio-net-device` or `virtio-rng-device`."),
+        ("bus=virtio-mmio-bus.N", "The slot, from 0 to 7. Default: the highest that is free."),
+        ("id=ID", "No effect."),
+        ("drive=ID", "Block: its `-drive`."),
+        ("serial=TEXT", "Block: its serial number."),
+        ("netdev=ID", "Net: its `-netdev`."),
+        ("mac=ADDRESS", "Net: by default these count up from 52:54:00:12:34:56."),
+        ("csum=, host_tso4=, guest_csum=, guest_tso4=, mrg_rxbuf=, status=on|off", "Net: offer this feature."),
+        ("rng=ID", "Rng: its `-object`. Default: the host kernel's generator."),
+    ]),
+    flag(&["drive"], "file=FILE,id=ID[,…]", List(devices::drive), "A disk image for a `-device`.").with(&[
+        ("file=FILE, id=ID", "The image, and its name for `drive=`."),
+        ("format=raw|qcow2", "Default: told from the contents."),
+        ("readonly=, read-only=on|off", "Show the guest a read-only disk."),
+        ("snapshot=on|off", "Override `-snapshot` for this drive."),
+        ("cache=MODE", "`writeback` (default), `none`, `writethrough`, `directsync` or `unsafe`."),
+        ("discard=ignore|unmap", "`unmap` gives discarded space back to the host."),
+        ("file.locking=auto|on|off", "`off` neither takes nor respects image locks."),
+        ("if=none, media=disk, aio=MODE", "No effect."),
+    ]),
+    flag(&["snapshot"], "", Switch(|o| o.devices.snapshot = true), "Discard all disk writes at exit."),
+    flag(&["netdev"], "user,id=ID[,…]", List(devices::netdev), "A network for a `-device`.").with(&[
+        ("[type=]user, id=ID", "User networking, and its name for `netdev=`."),
+        ("hostfwd=[tcp|udp]:[HOST]:PORT-[GUEST]:PORT", "Forward a host port. No `HOST` means loopback. May repeat."),
+        ("restrict=on|off", "Let nothing out but answers to `hostfwd`."),
+        ("net=ADDRESS[/MASK]", "Default 10.0.2.0/24."),
+        ("host=, dns=, dhcpstart=ADDRESS", "The gateway, name server and first lease. Default .2, .3 and .15."),
+        ("resolver=ADDRESS:PORT", "Where DNS queries go. Default: as in `/etc/resolv.conf`."),
+        ("hostname=, domainname=, dnssearch=NAME", "What DHCP tells the guest. `dnssearch` may repeat."),
+        ("tftp=DIR", "Serve this folder over TFTP, read-only."),
+        ("tftp-server-name=NAME, bootfile=FILE", "What DHCP tells the guest to boot."),
+        ("ipv4=on, ipv6=off", "No effect: the network has IPv4 only."),
+    ]),
+    flag(&["object"], "TYPE,id=ID[,…]", List(devices::object), "A source of random bytes for a `-device`.").with(&[
+        ("[qom-type=]TYPE, id=ID", "`rng-random` or `rng-builtin`, and its name for `rng=`."),
+        ("filename=FILE", "What `rng-random` reads. Default: the host kernel's generator."),
+    ]),
+    flag(&["global"], "DRIVER.PROPERTY=VALUE", List(devices::global), "A setting for all devices of a kind.").with(&[
+        ("virtio-mmio.force-legacy=on|off", "`off` selects virtio-mmio version 2. Default: version 1."),
+        ("driver=DRIVER, property=PROPERTY, value=VALUE", "The same in long form."),
+    ]),
+];
+
+const INFORMATION: &[Flag] = &[
+    flag(
+        &["d"],
+        "ITEM[,…]",
+        Value(machine::log_items),
+        "`guest_errors` or `unimp`: log the guest's misuse of devices.",
+    ),
+    flag(
+        &["D"],
+        "FILE",
+        Value(|o, v| path(v).map(|path| o.launch.log.file = Some(path))),
+        "Write that log here, not to standard error.",
+    ),
+    flag(&["perfmap"], "", Switch(|o| o.launch.config.engine.perf_map = true), "Map compiled code for Linux's `perf`."),
+    flag(&["version"], "", Print(help::version), "Print the version."),
+    flag(&["help", "h"], "", Print(help::help), "List the flags."),
+];
+
+/// Flags of QEMU's that users are likely to try. Each is better told what to do than taken for a typo.
+const REFUSED: &[Flag] = &[
+    refused(&["hda", "hdb", "hdc", "hdd", "cdrom", "blockdev"], USE_MMIO_DISK),
+    refused(&["net", "nic"], "use `-netdev user,id=net -device virtio-net-device,netdev=net`"),
+    refused(&["chardev", "parallel", "echr"], "use `-nographic` or `-serial`"),
+    refused(&["mon", "qmp", "no-shutdown"], "there is no monitor"),
+    refused(&["s", "S", "gdb"], "there is no gdb server"),
+    refused(&["vga", "vnc", "full-screen", "usb"], "the board has no display or USB; use `-nographic`"),
+    refused(&["virtfs", "fsdev"], "pass files on a disk image or over the network"),
+    refused(&["semihosting", "semihosting-config"], "print through the UART, and exit through the test finisher"),
+    refused(&["pflash"], "the board has no flash; use `-bios`"),
+    refused(&["icount", "rtc", "seed", "loadvm"], "time and randomness follow the host's, and no state is saved"),
+    refused(&["daemonize", "pidfile"], "start it in the background from the shell"),
+    refused(&["L"], "give `-bios` the file's whole path"),
+    refused(&["enable-kvm"], "use `-accel tcg`"),
+];
