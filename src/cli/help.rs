@@ -12,9 +12,8 @@ pub fn version() -> String {
 /// Each flag starts a line, which is how scripts test for one.
 pub fn help() -> String {
     let line = |left: &str, right: &str| {
-        let gap = if left.len() < HELP_COLUMN { HELP_COLUMN - left.len() } else { HELP_COLUMN };
-        let wrap = if left.len() < HELP_COLUMN { "" } else { "\n" };
-        format!("{left}{wrap}{:gap$}{}\n", "", right.replace('`', ""))
+        let wrap = if left.chars().count() < HELP_COLUMN { String::new() } else { format!("\n{:HELP_COLUMN$}", "") };
+        format!("{left:HELP_COLUMN$}{wrap}{}\n", right.replace('`', ""))
     };
     let mut text =
         version() + "usage: hartwell [FLAGS]\n\nFlags are those of qemu-system-riscv64, with one dash or two.\n";

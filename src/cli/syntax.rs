@@ -111,13 +111,10 @@ pub fn number(value: &OsStr) -> Result<usize> {
     usize::from_str_radix(digits, radix).ok().with_context(|| format!("'{}' is not a number", value.display()))
 }
 
-/// Bytes, from `512`, `1.5G`, `64k` or `0x100`. A number with no suffix counts in `unit`s.
+/// Bytes, from `512`, `1.5G` or `64k`. A number with no suffix counts in `unit`s.
 pub fn size(value: &OsStr, unit: u64) -> Result<u64> {
     let text = text(value)?.to_ascii_lowercase();
     let bytes = || {
-        if let Some(hex) = text.strip_prefix("0x") {
-            return u64::from_str_radix(hex, 16).ok()?.checked_mul(unit);
-        }
         let (digits, unit) = match "bkmgtpe".find(text.chars().last()?) {
             Some(power) => (&text[..text.len() - 1], 1 << (10 * power)),
             None => (&*text, unit),
@@ -169,11 +166,11 @@ mod tests {
     #[test]
     fn sizes_and_numbers() {
         let size = |text: &str| size(text.as_ref(), 1 << 20).ok();
-        for (text, mib) in [("64", 64), ("010", 10), ("1g", 1024), ("1.5G", 1536), ("2048K", 2), ("0x1b", 27)] {
+        for (text, mib) in [("64", 64), ("010", 10), ("1g", 1024), ("1.5G", 1536), ("2048K", 2)] {
             assert_eq!(size(text), Some(mib << 20), "{text}");
         }
         assert_eq!(size("4096B"), Some(4096));
-        for text in ["", "G", "-1", "1GB", "1.x", "1e3", "16E", "1 G", "é"] {
+        for text in ["", "G", "-1", "1GB", "1.x", "1e3", "0x100", "16E", "1 G", "é"] {
             assert_eq!(size(text), None, "{text}");
         }
         assert_eq!(["12", "0x10", "010", "0"].map(|text| number(text.as_ref()).unwrap()), [12, 16, 8, 0]);
