@@ -15,7 +15,7 @@ const READ: u16 = 0;
 const WRITE: u16 = 1;
 const RESIZE: u16 = 3;
 
-/// Claims the image until `file` is closed: for one writer, or for any number of readers.
+/// Claims the image until `file` is unlocked or closed: for one writer, or for any number of readers.
 pub fn claim(file: &File, writable: bool) -> io::Result<()> {
     let reason = match conflicts(file, writable) {
         Ok(false) => return Ok(()),

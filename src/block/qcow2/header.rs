@@ -213,7 +213,7 @@ fn refuse<T>(reason: impl Into<String>) -> io::Result<T> {
 fn read_backing(file: &dyn Medium, area: Range<u64>, name: Range<u64>) -> io::Result<Option<Backing>> {
     if area.start > area.end {
         return Err(damaged("its header is longer than a cluster"));
-    } else if name.start == 0 || (name.is_empty() && name.start < area.end) {
+    } else if name.start == 0 || (name.is_empty() && name.start <= area.end) {
         return Ok(None);
     } else if name.start < area.start || name.end > area.end || name.end - name.start > MAX_BACKING_NAME {
         return Err(damaged("the name of its backing file is too long or out of place"));

@@ -101,8 +101,17 @@ impl Refcounts {
             match self.table.get((self.first_free / self.per_block) as usize).copied() {
                 None => self.grow_table(file)?,
                 Some(0) => self.add_block(file)?,
-                Some(_) if self.get(file, self.first_free)? == 0 => break,
-                Some(_) => self.first_free += 1,
+                Some(_) => {
+                    // A slice at a time, since the first search passes every cluster of the image.
+                    let (offset, first) = self.locate(self.first_free)?;
+                    let (width, slice) = (self.width, self.blocks.get(file, offset)?);
+                    let count = width.count_in(slice.len() as u64);
+                    let free = (first..count).find(|&index| width.get(slice, index) == 0);
+                    self.first_free += free.unwrap_or(count) - first;
+                    if free.is_some() {
+                        break;
+                    }
+                }
             }
         }
         let mut clusters = self.first_free..self.first_free + 1;
