@@ -17,6 +17,11 @@ pub trait Device: Send {
     /// `value` has no bits above `size` bytes.
     fn write(&mut self, offset: u64, size: usize, value: u64) -> Result<(), AccessFault>;
 
+    /// Reads for a debugger. Only a device that is plain memory does, and returns true.
+    fn peek(&self, _offset: u64, _bytes: &mut [u8]) -> bool {
+        false
+    }
+
     /// Returns to the power-on state.
     fn reset(&mut self);
 
@@ -70,6 +75,10 @@ impl AddressMap {
     pub fn write(&self, address: PhysAddr, size: usize, value: u64) -> Result<(), AccessFault> {
         let (device, offset) = self.find(address, size)?;
         device.lock().write(offset, size, value & mask(size))
+    }
+
+    pub fn peek(&self, address: PhysAddr, bytes: &mut [u8]) -> bool {
+        self.find(address, bytes.len()).is_ok_and(|(device, offset)| device.lock().peek(offset, bytes))
     }
 
     fn find(&self, address: PhysAddr, size: usize) -> Result<(&SharedDevice, u64), AccessFault> {

@@ -62,6 +62,6 @@ impl Hart {
             hart.core.state.pc = hart.core.state.pc.wrapping_sub(4);
             hart.take_exception(exception);
         };
-        self.load(address, 8).map_err(|exception| fault(self, exception)).ok()
+        self.unwatched(|hart| hart.load(address, 8)).map_err(|exception| fault(self, exception)).ok()
     }
 }

@@ -84,6 +84,7 @@ impl Hart {
     ) -> Result<u64, Exception> {
         Access::Write.require_aligned(address, size)?;
         let place = self.resolve(address, size, Access::Write)?;
+        self.check_watchpoints(address, size, Access::Read)?;
         let (Place::Ram(offset) | Place::WatchedRam(offset)) = place else {
             let old = self.read(place, size);
             let done = old.filter(|&old| change(old).is_none_or(|new| self.write(place, size, new).is_some()));
@@ -104,7 +105,7 @@ impl Hart {
 
     /// Checks a cache-block management instruction. It needs a page that can be read, but faults as a store.
     pub(super) fn manage_block(&mut self, address: VirtAddr) -> Result<(), Exception> {
-        match self.resolve(address, 1, Access::Read) {
+        match self.unwatched(|hart| hart.resolve(address, 1, Access::Read)) {
             Ok(_) => Ok(()),
             Err(fault) if fault.cause == Cause::LoadPage => Err(Access::Write.page_fault(address)),
             Err(_) => Err(Access::Write.access_fault(address)),
@@ -197,6 +198,7 @@ impl Hart {
         if !cached && !self.pmp.rights(physical, size as u64, mode.privilege()).allow(access) {
             return Err(access.access_fault(address));
         }
+        self.check_watchpoints(address, size, access)?;
         match self.platform.ram.offset_of(physical, size) {
             Ok(offset) if cached => Ok(Place::Ram(offset)),
             Ok(offset) => Ok(Place::WatchedRam(offset)),
@@ -218,13 +220,15 @@ impl Hart {
         let (ram, page) = (&self.platform.ram, translation.address.page());
         let Ok(offset) = ram.offset_of(page, PAGE_SIZE as usize) else { return false };
         let rights = self.pmp.rights(page, PAGE_SIZE, mode.privilege());
+        let (reads_watched, writes_watched) = self.watches_page(address);
         let (usable, writable) = match access {
             Access::Fetch => (rights.allow(Access::Fetch), false),
             // A read of plain data also claims the right to write, which saves a second miss.
             _ => (
-                translation.readable && rights.allow(Access::Read),
+                translation.readable && rights.allow(Access::Read) && !reads_watched,
                 (access == Access::Write || !translation.executable)
                     && translation.writable
+                    && !writes_watched
                     && rights.allow(Access::Write)
                     && ram.watch().acquire(offset / PAGE_SIZE as usize, self.id, &mut self.held),
             ),

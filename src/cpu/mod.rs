@@ -1,13 +1,16 @@
 //! A hart: its state, CSRs, traps, memory management and the interpreter.
 
 pub mod csr;
+mod debug;
 mod execute;
 mod execute_float;
 mod execute_system;
 mod fetch;
 mod memory;
 mod pmp;
+mod register;
 mod run;
+mod space;
 mod state;
 pub mod tlb;
 mod trap;
@@ -17,8 +20,11 @@ use std::io;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
+pub use debug::{Hit, Trap, TrapSet, Triggers, Watchpoint};
 pub use memory::Access;
+pub use register::Register;
 pub use run::{SLICE, Stop};
+pub use space::{AddressSpace, PageEntry};
 pub use state::{Mode, Privilege, State, envcfg, interrupt, status};
 pub use trap::{Cause, Exception};
 
@@ -89,6 +95,7 @@ pub struct Hart {
     /// Set by an instruction after which the hart must look at its requests and interrupts.
     attention: bool,
     stop: Option<Stop>,
+    debug: debug::Debug,
 }
 
 impl Hart {
@@ -109,6 +116,7 @@ impl Hart {
             now: 0,
             attention: false,
             stop: None,
+            debug: debug::Debug::default(),
         })
     }
 

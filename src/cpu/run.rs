@@ -1,7 +1,7 @@
 //! The interpreter's loop, and what a hart does between blocks on either engine.
 
 use super::{Cause, Exception, Hart, interrupt};
-use crate::bus::{PAGE_SIZE, Request};
+use crate::bus::{PAGE_SIZE, Request, VirtAddr};
 use crate::isa;
 
 /// How many instructions a hart runs between looks at the clock and, in compiled code, at other threads' requests.
@@ -20,6 +20,8 @@ pub enum Stop {
     Spin,
     /// It has executed an `ecall` that the built-in SBI must now answer.
     Sbi,
+    /// It has met one of its triggers: see [`Hart::hit`].
+    Hit,
 }
 
 impl Hart {
@@ -49,6 +51,9 @@ impl Hart {
         if due != 0 {
             self.core.state.waiting = false;
             self.take_interrupt(due);
+            if self.stop.is_some() {
+                return self.stop.take();
+            }
         }
         self.core.state.waiting.then_some(Stop::Idle)
     }
@@ -78,12 +83,22 @@ impl Hart {
         Request::Yield.is_in(requests)
     }
 
-    /// Interprets at least one instruction. It ends after a branch, a jump, a trap or anything else that needs
-    /// [`Self::attend`], at the end of the page, or when `State::steps` is `limit`.
+    /// Interprets at least one instruction, unless a trigger holds it up. It ends after a branch, a jump, a trap or
+    /// anything else that needs [`Self::attend`], at the end of the page, or when `State::steps` is `limit`.
+    #[inline]
     pub fn interpret_block(&mut self, limit: u64) {
+        if self.breakpoints_in(VirtAddr(self.core.state.pc)).is_empty() {
+            self.interpret_straight::<false>(limit);
+        } else {
+            self.interpret_straight::<true>(limit);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn interpret_straight<const BREAKPOINTS: bool>(&mut self, limit: u64) {
         let (page, start) = (self.fetch_page(), self.core.state.steps);
         self.attention = false;
-        loop {
+        while !(BREAKPOINTS && self.stops_at_breakpoint()) {
             let pc = self.core.state.pc;
             let outcome = self.fetch(page).and_then(|bits| {
                 let op = self.decode(bits);
@@ -96,7 +111,15 @@ impl Hart {
             state.steps += 1;
             match outcome {
                 Ok(next) => state.pc = next,
-                Err(exception) => break self.take_exception(exception),
+                // A watchpoint has held the instruction up.
+                Err(_) if self.stop.is_some() => {
+                    state.steps -= 1;
+                    break;
+                }
+                Err(exception) => {
+                    self.take_exception(exception);
+                    break;
+                }
             }
             if self.attention || state.steps >= limit || (state.pc ^ pc) >= PAGE_SIZE {
                 break;

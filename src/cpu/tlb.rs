@@ -157,6 +157,13 @@ impl Tlb {
         }
     }
 
+    /// Drops one page from the data tables of all modes.
+    pub(super) fn flush_data(&mut self, address: VirtAddr) {
+        for mode in Mode::ALL {
+            self.clear(Table::of(mode, Access::Read).slot(address));
+        }
+    }
+
     pub(super) fn flush_machine(&mut self) {
         self.flush(Lifetime::Machine);
     }

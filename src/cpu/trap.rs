@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::interrupt::{MEI, MSI, MTI, SEI, SSI, STI};
-use super::{Hart, Privilege, envcfg, status};
+use super::{Hart, Privilege, State, Trap, envcfg, status};
 
 /// Exception codes, as in `mcause`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Exception {
     }
 }
 
-const INTERRUPT: u64 = 1 << 63;
+const INTERRUPT: u64 = Trap::INTERRUPT;
 const BY_PRIORITY: [u64; 6] = [MEI, MSI, MTI, SEI, SSI, STI];
 
 impl Hart {
@@ -105,6 +105,8 @@ impl Hart {
 
     fn enter_trap(&mut self, to: Privilege, cause: u64, tval: u64) {
         self.counters.traps += 1;
+        let State { pc, privilege: from, steps, .. } = self.core.state;
+        self.record_trap(Trap { cause, pc, tval, from, to, steps });
         let state = &mut self.core.state;
         let (enable, previous_enable, previous_privilege) = stack_fields(to);
         let saved_enable = if state.status(enable) { previous_enable } else { 0 };
@@ -132,6 +134,7 @@ impl Hart {
         state.set_status(enable | previous_enable | previous_privilege | mprv, restored | previous_enable);
         state.privilege = to;
         state.reservation = 0;
+        self.record_return();
         epc
     }
 }

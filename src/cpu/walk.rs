@@ -6,23 +6,23 @@ use super::tlb::Lifetime;
 use super::{Access, Exception, Hart, Mode, Privilege, envcfg, status};
 use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
 
-const V: u64 = 1;
-const R: u64 = 1 << 1;
-const W: u64 = 1 << 2;
-const X: u64 = 1 << 3;
-const U: u64 = 1 << 4;
+pub(super) const V: u64 = 1;
+pub(super) const R: u64 = 1 << 1;
+pub(super) const W: u64 = 1 << 2;
+pub(super) const X: u64 = 1 << 3;
+pub(super) const U: u64 = 1 << 4;
 const G: u64 = 1 << 5;
-const A: u64 = 1 << 6;
-const D: u64 = 1 << 7;
-const RESERVED: u64 = !0 << 54;
-const PPN: u64 = (1 << 44) - 1;
+pub(super) const A: u64 = 1 << 6;
+pub(super) const D: u64 = 1 << 7;
+pub(super) const RESERVED: u64 = !0 << 54;
+pub(super) const PPN: u64 = (1 << 44) - 1;
 
 const SHORTCUTS: usize = 256;
 /// More superpages than this in the TLB, and it is flushed.
 const SUPERPAGE_LIMIT: usize = 1 << 16;
 
 /// How many levels the page table has under this `satp`: zero without paging. None if the mode is not implemented.
-fn levels(satp: u64) -> Option<u32> {
+pub(super) fn levels(satp: u64) -> Option<u32> {
     match satp >> 60 {
         0 => Some(0),
         mode @ 8..=10 => Some(mode as u32 - 5),
@@ -35,7 +35,7 @@ fn asid(satp: u64) -> u16 {
 }
 
 /// The size of a leaf at `level`, as a power of two.
-fn shift(level: u32) -> u32 {
+pub(super) fn shift(level: u32) -> u32 {
     12 + 9 * level
 }
 

@@ -24,6 +24,13 @@ impl Device for Rom {
         Ok(())
     }
 
+    fn peek(&self, offset: u64, bytes: &mut [u8]) -> bool {
+        for (byte, at) in bytes.iter_mut().zip(offset as usize..) {
+            *byte = self.contents.get(at).copied().unwrap_or(0);
+        }
+        true
+    }
+
     fn reset(&mut self) {}
 }
 

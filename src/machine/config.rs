@@ -28,6 +28,10 @@ pub struct Config {
     pub dtb: Option<PathBuf>,
     /// Turns a reset by the guest into a power-off with status 0.
     pub no_reboot: bool,
+    /// Turns a power-off into a pause.
+    pub no_shutdown: bool,
+    /// Waits at the first instruction to be resumed.
+    pub start_paused: bool,
     /// What the UART is connected to.
     pub serial: Serial,
     pub mmio_version: MmioVersion,
@@ -113,6 +117,8 @@ impl Default for Config {
             kernel: None,
             dtb: None,
             no_reboot: false,
+            no_shutdown: false,
+            start_paused: false,
             serial: Serial::default(),
             mmio_version: MmioVersion::default(),
             devices: Vec::new(),

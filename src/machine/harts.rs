@@ -1,63 +1,81 @@
-//! Runs harts, each on a host thread of its own, until the machine has an event.
+//! The scheduler that runs each hart on a host thread of its own. The threads last, so that a resume is cheap.
 
 use std::io;
+use std::sync::Arc;
 use std::thread;
 
-use super::Control;
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::processor::{Processor, Surroundings};
 use crate::cpu::{Hart, SLICE, Stop};
-use crate::sbi::Sbi;
 
-/// A hart and the engine that runs it.
-pub struct Processor {
-    pub hart: Hart,
-}
-
-/// What a hart's thread needs from the machine.
-#[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
-    pub control: &'a Control,
-    pub sbi: Option<&'a Sbi>,
+pub struct Threads {
+    /// One for each hart but the first, which runs on the calling thread.
+    workers: Vec<Worker>,
     /// Whether harts have to share host cores.
-    pub crowded: bool,
+    crowded: bool,
 }
 
-/// The first hart runs on the calling thread.
-pub fn run(processors: &mut [Processor], surroundings: Surroundings) -> io::Result<()> {
-    let (first, others) = processors.split_first_mut().expect("a machine has a hart");
-    thread::scope(|scope| {
-        for processor in others {
-            let builder = thread::Builder::new().name(format!("hart {}", processor.hart.id()));
-            builder
-                .spawn_scoped(scope, move || processor.run(surroundings))
-                .inspect_err(|_| surroundings.control.quit())?;
-        }
-        first.run(surroundings);
-        Ok(())
-    })
+/// A thread that borrows a processor for each run. It ends when this is dropped.
+struct Worker {
+    lend: Sender<(Processor, Arc<Surroundings>)>,
+    returned: Receiver<Processor>,
 }
 
-impl Processor {
-    fn run(&mut self, Surroundings { control, sbi, crowded }: Surroundings) {
-        let hart = &mut self.hart;
-        hart.line().set_away(false);
-        let mut limit = hart.core.state.steps;
-        loop {
-            let stop = hart.interpret(limit);
-            match stop {
-                Stop::Limit => {
-                    hart.read_clock();
-                    limit = hart.core.state.steps + SLICE;
+impl Threads {
+    pub fn new(harts: usize) -> io::Result<Self> {
+        let crowded = harts > 1 && thread::available_parallelism().is_ok_and(|cores| harts > cores.get());
+        let workers = (1..harts).map(|id| {
+            let ((lend, lent), (give_back, returned)) = (bounded::<(_, Arc<_>)>(1), bounded(1));
+            thread::Builder::new().name(format!("hart {id}")).spawn(move || {
+                for (mut processor, surroundings) in lent {
+                    run(&mut processor, &surroundings, crowded);
+                    drop(surroundings);
+                    give_back.send(processor).expect("the lender waits");
                 }
-                Stop::Yield if control.has_event() => break,
-                Stop::Spin if crowded => thread::yield_now(),
-                Stop::Yield | Stop::Spin => {}
-                Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
-                Stop::Idle if sbi.is_some_and(|sbi| sbi.start_if_asked(hart)) => {}
-                Stop::Idle => sleep(hart),
-            }
-        }
-        hart.line().set_away(true);
+            })?;
+            Ok(Worker { lend, returned })
+        });
+        Ok(Self { workers: workers.collect::<io::Result<_>>()?, crowded })
     }
+
+    /// Runs the harts in the mask `chosen` until the run control recalls them.
+    pub fn run(&self, processors: &mut Vec<Processor>, chosen: u64, surroundings: &Arc<Surroundings>) {
+        let lend = |(processor, worker): (Processor, &Worker)| {
+            if chosen >> processor.hart.id() & 1 == 0 {
+                return Some(processor);
+            }
+            worker.lend.send((processor, surroundings.clone())).expect("a hart's thread lasts");
+            None
+        };
+        let kept: Vec<_> = processors.drain(1..).zip(&self.workers).map(lend).collect();
+        if chosen & 1 != 0 {
+            run(&mut processors[0], surroundings, self.crowded);
+        }
+        for (kept, worker) in kept.into_iter().zip(&self.workers) {
+            processors.push(kept.unwrap_or_else(|| worker.returned.recv().expect("a hart's thread lasts")));
+        }
+    }
+}
+
+fn run(processor: &mut Processor, surroundings: &Surroundings, crowded: bool) {
+    processor.hart.line().set_away(false);
+    let mut limit = processor.hart.core.state.steps;
+    loop {
+        let stop = processor.run(limit, surroundings);
+        let hart = &mut processor.hart;
+        match stop {
+            Stop::Limit => {
+                hart.read_clock();
+                limit = hart.core.state.steps + SLICE;
+            }
+            Stop::Yield if surroundings.control.must_stop() => break,
+            Stop::Spin if crowded => thread::yield_now(),
+            Stop::Idle => sleep(hart),
+            _ => {}
+        }
+    }
+    processor.hart.line().set_away(true);
 }
 
 fn sleep(hart: &mut Hart) {

@@ -1,6 +1,6 @@
 //! The virt machine: its configuration, its board, and the control of its harts.
 //!
-//! Harts run only inside [`Machine::resume`]. At any other time the machine is plain data to its owner.
+//! Harts run only inside [`Machine::run`]. Any thread can have the machine as plain data through its [`Control`].
 
 mod backends;
 mod board;
@@ -11,38 +11,42 @@ mod handoff;
 mod harts;
 pub mod layout;
 mod load;
+mod processor;
 mod rom;
+mod stopped;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use board::{Board, Boot};
 pub use config::{Config, Engine, Firmware, Kernel, Serial, Virtio, VirtioKind};
-pub use control::{Control, Event};
+pub use control::{Control, Ended, Event, Reason, Status, Subscription};
 pub use load::device_tree;
+pub use stopped::{Judge, Probe, Stopped};
 
-use self::harts::{Processor, Surroundings};
-use crate::bus::{HartLine, PowerLine, PowerRequest};
+use self::control::Demand;
+use self::harts::Threads;
+use self::processor::{Processor, Surroundings};
+use crate::bus::{HartLine, PowerLine};
 use crate::cpu::{Hart, Platform};
 use crate::isa::Decoder;
 use crate::sbi::Sbi;
 
 pub struct Machine {
-    board: Board,
-    processors: Vec<Processor>,
-    sbi: Option<Sbi>,
     control: Control,
-    config: Config,
+    threads: Threads,
 }
 
 impl Machine {
-    /// Builds the machine and opens its files. Every mistake in the configuration is reported here.
+    /// Builds the machine, opens its files and resets it. Every mistake in the configuration is reported here.
     pub fn new(config: &Config) -> Result<Self> {
         config.validate()?;
         let lines: Arc<[_]> = (0..config.harts).map(|_| Arc::new(HartLine::default())).collect();
-        let control = Control::new(lines.clone());
+        let status = if config.start_paused { Status::Paused(Reason::Reset) } else { Status::Running };
+        let control = Control::new(lines.clone(), status);
         let (for_power, for_quit) = (control.clone(), control.clone());
-        let power: PowerLine = Arc::new(move |request| for_power.send(Event::Power(request)));
+        let power: PowerLine = Arc::new(move |request| for_power.demand(Demand::Power(request)));
         let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()))?;
         let platform = Platform {
             ram: board.ram.clone(),
@@ -59,49 +63,42 @@ impl Machine {
                 Ok(Processor { hart })
             })
             .collect::<Result<_>>()?;
-        let sbi = platform.builtin_sbi.then(|| Sbi::new(config.harts, board.uart.clone(), power));
-        Ok(Self { board, processors, sbi, control, config: config.clone() })
+        let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
+        let threads = Threads::new(config.harts).context("-smp: cannot start a thread for each hart")?;
+        let surroundings = Surroundings { control: control.clone(), sbi, probes: BTreeMap::new() };
+        board.clock.pause();
+        platform.lines.iter().for_each(|line| line.set_away(true));
+        let mut machine = Stopped::new(board, config.clone(), processors, surroundings);
+        machine.power_on();
+        control.replace_machine(Some(machine));
+        Ok(Self { control, threads })
     }
 
     pub fn control(&self) -> Control {
         self.control.clone()
     }
 
-    /// Powers the machine on, and runs it until it is off or told to quit. Returns the exit status.
-    pub fn run(mut self) -> Result<u8> {
-        self.reset();
-        let status = loop {
-            match self.resume() {
-                Ok(Event::Power(PowerRequest::Reset)) if !self.config.no_reboot => self.reset(),
-                Ok(Event::Power(PowerRequest::Off { status })) => break Ok(status),
-                Ok(_) => break Ok(0),
-                Err(error) => break Err(error),
-            }
-        };
-        self.board.flush()?;
-        status
-    }
-
-    fn reset(&mut self) {
-        let boot = self.board.reset();
-        for Processor { hart, .. } in &mut self.processors {
-            match (boot, &self.sbi) {
-                (Boot::Sbi { entry, fdt }, Some(sbi)) => sbi.boot(hart, entry, fdt),
-                (Boot::Rom(entry) | Boot::Sbi { entry, .. }, _) => hart.reset(entry),
+    /// Runs the machine until it is off or told to quit. Returns the exit status.
+    pub fn run(self) -> Result<u8> {
+        loop {
+            let end = self.control.when_open(|machine| {
+                machine.run(|processors, chosen, surroundings| self.threads.run(processors, chosen, surroundings));
+                let Status::Ended(status) = machine.status() else { return None };
+                Some(machine.board().flush().map(|()| status))
+            });
+            if let Some(result) = end {
+                return result;
             }
         }
     }
+}
 
-    /// Runs the harts until there is an event, which may already be waiting.
-    fn resume(&mut self) -> Result<Event> {
-        let harts = self.processors.len();
-        let crowded = harts > 1 && std::thread::available_parallelism().is_ok_and(|cores| harts > cores.get());
-        let surroundings = Surroundings { control: &self.control, sbi: self.sbi.as_ref(), crowded };
-        loop {
-            if let Some(event) = self.control.take_event() {
-                return Ok(event);
-            }
-            harts::run(&mut self.processors, surroundings).context("-smp: cannot start a thread for each hart")?;
+/// Closes the back ends, however many handles are left.
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.control.replace_machine(None);
+        if !matches!(self.control.status(), Status::Ended(_)) {
+            self.control.announce(Event::Ended(1));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Counters. Each instruction takes one cycle, and the performance counters count nothing.
 
-use super::{Csr, TIME};
+use super::{Csr, MCYCLE, MINSTRET, TIME};
 use crate::cpu::{Hart, Privilege, State};
 
 /// Bits of the enable and inhibit registers.
@@ -13,10 +13,10 @@ pub const CSRS: &[Csr] = &[
     Csr::new("time", TIME).allowed(enabled).read(|hart, _| hart.read_clock()),
     Csr::new("instret", 0xc02).allowed(enabled).read(|hart, _| hart.core.state.counter(IR)),
     Csr::new("hpmcounter", 0xc03).family(29).allowed(enabled),
-    Csr::new("mcycle", 0xb00)
+    Csr::new("mcycle", MCYCLE)
         .read(|hart, _| hart.core.state.counter(CY))
         .write(|hart, _, value| hart.core.state.set_counter(CY, value)),
-    Csr::new("minstret", 0xb02)
+    Csr::new("minstret", MINSTRET)
         .read(|hart, _| hart.core.state.counter(IR))
         .write(|hart, _, value| hart.core.state.set_counter(IR, value)),
     Csr::new("mhpmcounter", 0xb03).family(29),

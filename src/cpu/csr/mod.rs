@@ -20,6 +20,8 @@ pub const MENVCFG: u16 = 0x30a;
 const MIP: u16 = 0x344;
 pub const PMPCFG0: u16 = 0x3a0;
 pub const PMPADDR0: u16 = 0x3b0;
+const MCYCLE: u16 = 0xb00;
+const MINSTRET: u16 = 0xb02;
 pub const TIME: u16 = 0xc01;
 
 /// One CSR, or a numbered family. Each function is given the CSR's number.
@@ -108,6 +110,15 @@ static BY_NUMBER: [Option<&Csr>; 4096] = {
     index
 };
 
+/// The number and name of each CSR that a hart may have.
+pub fn all() -> impl Iterator<Item = (u16, String)> {
+    (0..).zip(BY_NUMBER).filter_map(|(number, csr)| {
+        let Csr { name, first, count, .. } = csr?;
+        // The members of a family are numbered as the last hexadecimal digit of the first one's number suggests.
+        Some((number, if *count == 1 { name.to_string() } else { format!("{name}{}", number - first + first % 16) }))
+    })
+}
+
 fn replace_bits(register: &mut u64, mask: u64, value: u64) {
     *register = *register & !mask | value & mask;
 }
@@ -140,6 +151,27 @@ impl Hart {
         }
         self.core.state.set_x(rd, old);
         Ok(())
+    }
+
+    /// Reads a CSR, if M-mode could with the floating-point unit on.
+    pub(super) fn peek_csr(&mut self, number: u16) -> Option<u64> {
+        let csr = BY_NUMBER.get(usize::from(number)).copied()??;
+        let privilege = std::mem::replace(&mut self.core.state.privilege, Privilege::Machine);
+        let exists = (FFLAGS..=FCSR).contains(&number) || (csr.allowed)(self, number);
+        self.core.state.privilege = privilege;
+        exists.then(|| (csr.read)(self, number))
+    }
+
+    /// Writes a CSR between instructions. A counter expects the instruction that writes it to count as well.
+    pub(super) fn poke_csr(&mut self, number: u16, value: u64) {
+        let before = [MCYCLE, MINSTRET].map(|counter| (counter, self.peek_csr(counter).unwrap_or(0)));
+        self.write_csr(number, value);
+        for (counter, old) in before {
+            let wanted = if counter == number { value } else { old };
+            self.write_csr(counter, wanted);
+            let error = wanted.wrapping_sub(self.peek_csr(counter).unwrap_or(0));
+            self.write_csr(counter, wanted.wrapping_add(error));
+        }
     }
 
     /// Writes a CSR as M-mode would.

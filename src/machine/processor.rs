@@ -1,0 +1,76 @@
+//! A hart with its engine, and what any scheduler does when that engine returns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::control::Demand;
+use super::{Control, Probe, Reason};
+use crate::cpu::{Hart, Privilege, Stop};
+use crate::sbi::Sbi;
+
+/// A hart and the engine that runs it.
+pub struct Processor {
+    pub hart: Hart,
+}
+
+/// What a running hart needs from the machine.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub control: Control,
+    pub sbi: Option<Arc<Sbi>>,
+    pub probes: BTreeMap<&'static str, Probe>,
+}
+
+impl Processor {
+    /// Executes until `State::steps` is `limit`, or until there is a reason to stop that concerns the scheduler.
+    pub fn run(&mut self, limit: u64, surroundings: &Surroundings) -> Stop {
+        let sbi = surroundings.sbi.as_deref();
+        loop {
+            let stop = self.hart.interpret(limit);
+            let hart = &mut self.hart;
+            match stop {
+                Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
+                Stop::Hit => judge(hart, surroundings),
+                Stop::Idle if sbi.is_some_and(|sbi| sbi.start_if_asked(hart)) => {}
+                _ => return stop,
+            }
+        }
+    }
+
+    /// Interprets one instruction, and takes no interrupt. This ends a `wfi`, which may end at any time.
+    pub fn step(&mut self, surroundings: &Surroundings) {
+        let hart = &mut self.hart;
+        // Under the built-in SBI, only a hart that waits to be started is in M-mode.
+        if let Some(sbi) = surroundings.sbi.as_ref().filter(|_| hart.core.state.privilege == Privilege::Machine) {
+            sbi.start_if_asked(hart);
+            return;
+        }
+        hart.core.state.waiting = false;
+        let steps = hart.core.state.steps;
+        self.catch_up(surroundings);
+        self.hart.interpret_block(steps + 1);
+        self.catch_up(surroundings);
+        self.hart.line().set_away(true);
+    }
+
+    /// Serves requests and stops, and begins no instruction.
+    fn catch_up(&mut self, surroundings: &Surroundings) {
+        while self.run(self.hart.core.state.steps, surroundings) != Stop::Limit {}
+    }
+}
+
+/// Shows a hit to each probe that asked for it, and goes past it unless one of them objects.
+fn judge(hart: &mut Hart, Surroundings { control, probes, .. }: &Surroundings) {
+    let (hit, mut objector) = (hart.hit(), None);
+    for (&name, probe) in probes.iter().filter(|(_, probe)| probe.triggers.cover(&hit)) {
+        if (probe.judge)(hart, hit) {
+            objector.get_or_insert(name);
+        }
+    }
+    match objector {
+        Some(probe) => control.demand(Demand::Pause(Reason::Hit { hart: hart.id(), hit, probe })),
+        // A judge may put the hart to sleep until its next interrupt.
+        None if hart.core.state.waiting => {}
+        None => hart.pass_hit(),
+    }
+}

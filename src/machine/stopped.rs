@@ -1,0 +1,196 @@
+//! The machine as plain data, which it is whenever its harts do not run.
+
+use std::sync::Arc;
+
+use super::control::Demand;
+use super::processor::{Processor, Surroundings};
+use super::{Board, Boot, Config, Event, Reason, Status};
+use crate::bus::PowerRequest;
+use crate::cpu::{Hart, Hit, Triggers};
+
+/// Decides whether a hit pauses the machine. It runs on the hart's thread, while other harts may go on.
+///
+/// If another hart pauses the machine first, a breakpoint or watchpoint is hit again later, but nothing else is.
+pub type Judge = Arc<dyn Fn(&mut Hart, Hit) -> bool + Send + Sync>;
+
+/// What one user of the run control looks out for.
+#[derive(Clone)]
+pub struct Probe {
+    pub triggers: Triggers,
+    pub judge: Judge,
+}
+
+impl Probe {
+    /// A probe that pauses the machine at each hit.
+    pub fn stopping(triggers: Triggers) -> Self {
+        Self { triggers, judge: Arc::new(|_, _| true) }
+    }
+}
+
+/// What [`Control::with`](super::Control::with) lends. Back ends still deliver input to their devices meanwhile.
+pub struct Stopped {
+    board: Board,
+    config: Config,
+    processors: Vec<Processor>,
+    surroundings: Arc<Surroundings>,
+    /// The harts that run when the machine does, as a bit mask.
+    chosen: u64,
+    /// Whether the harts have yet to be told of a change to the probes.
+    probes_changed: bool,
+}
+
+impl Stopped {
+    pub(super) fn new(board: Board, config: Config, processors: Vec<Processor>, surroundings: Surroundings) -> Self {
+        Self { board, config, processors, surroundings: Arc::new(surroundings), chosen: !0, probes_changed: false }
+    }
+
+    pub fn board(&self) -> &Board {
+        &self.board
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn status(&self) -> Status {
+        self.surroundings.control.status()
+    }
+
+    pub fn harts(&self) -> impl ExactSizeIterator<Item = &Hart> {
+        self.processors.iter().map(|processor| &processor.hart)
+    }
+
+    /// # Panics
+    /// If there is no such hart, as do [`Self::hart_mut`] and [`Self::step`].
+    pub fn hart(&self, id: usize) -> &Hart {
+        &self.processors[id].hart
+    }
+
+    pub fn hart_mut(&mut self, id: usize) -> &mut Hart {
+        &mut self.processors[id].hart
+    }
+
+    pub fn probe(&self, name: &str) -> Option<&Probe> {
+        self.surroundings.probes.get(name)
+    }
+
+    /// Adds or replaces a probe. It outlasts a reset. The harts see only the net change, when they next execute.
+    pub fn set_probe(&mut self, name: &'static str, probe: Probe) {
+        Arc::make_mut(&mut self.surroundings).probes.insert(name, probe);
+        self.probes_changed = true;
+    }
+
+    pub fn remove_probe(&mut self, name: &str) {
+        self.probes_changed |= Arc::make_mut(&mut self.surroundings).probes.remove(name).is_some();
+    }
+
+    pub fn pause(&mut self) {
+        self.meet(Demand::Pause(Reason::Asked));
+    }
+
+    /// Lets all harts run once this loan ends, unless the machine is shut down.
+    pub fn resume(&mut self) {
+        self.resume_only(!0);
+    }
+
+    /// As [`Self::resume`], for the harts in a bit mask. A mask without any of them stands for all.
+    pub fn resume_only(&mut self, harts: u64) {
+        self.chosen = if harts.trailing_zeros() as usize >= self.processors.len() { !0 } else { harts };
+        if matches!(self.status(), Status::Paused(reason) if reason != Reason::Shutdown) {
+            self.announce(Event::Resumed);
+        }
+    }
+
+    /// Executes one instruction on one hart, with interrupts held back. An exception ends at its handler's start.
+    ///
+    /// Returns false if the step did more: a probe paused the machine, or the guest reset it or turned it off.
+    pub fn step(&mut self, hart: usize) -> bool {
+        if matches!(self.status(), Status::Paused(Reason::Shutdown) | Status::Ended(_)) {
+            return false;
+        }
+        self.in_guest_time(|machine| machine.processors[hart].step(&machine.surroundings));
+        !self.settle()
+    }
+
+    /// Resets the machine, which goes on running if it was. Under `-no-reboot` this shuts it down.
+    pub fn reset(&mut self) {
+        self.power(PowerRequest::Reset, false);
+    }
+
+    /// Has `scheduler` run the chosen harts until they are recalled, if the machine should run.
+    pub(super) fn run(&mut self, scheduler: impl FnOnce(&mut Vec<Processor>, u64, &Arc<Surroundings>)) {
+        self.settle();
+        if self.status() == Status::Running && !self.surroundings.control.must_stop() {
+            self.in_guest_time(|machine| scheduler(&mut machine.processors, machine.chosen, &machine.surroundings));
+            self.settle();
+        }
+    }
+
+    fn in_guest_time(&mut self, execute: impl FnOnce(&mut Self)) {
+        if std::mem::take(&mut self.probes_changed) {
+            let mut triggers = Triggers::default();
+            self.surroundings.probes.values().for_each(|probe| triggers.add(&probe.triggers));
+            self.processors.iter_mut().for_each(|processor| processor.hart.set_triggers(&triggers));
+        }
+        self.board.clock.resume();
+        execute(self);
+        self.board.clock.pause();
+    }
+
+    /// Meets the open demands. Returns whether there were any.
+    pub(super) fn settle(&mut self) -> bool {
+        let mut any = false;
+        while let Some(demand) = self.surroundings.control.take_demand() {
+            self.meet(demand);
+            any = true;
+        }
+        any
+    }
+
+    fn meet(&mut self, demand: Demand) {
+        match (demand, self.status()) {
+            (_, Status::Ended(_)) | (Demand::Power(_), Status::Paused(Reason::Shutdown)) => {}
+            (Demand::Power(request), _) => self.power(request, true),
+            (Demand::Pause(reason), Status::Running) => self.announce(Event::Paused(reason)),
+            (Demand::Pause(_), Status::Paused(Reason::Shutdown)) | (Demand::Pause(Reason::Asked), _) => {}
+            (Demand::Pause(reason), Status::Paused(_)) => self.surroundings.control.restate(reason),
+            (Demand::Quit, _) => {
+                self.announce(Event::Shutdown { by_guest: false });
+                self.announce(Event::Ended(0));
+            }
+        }
+    }
+
+    fn power(&mut self, request: PowerRequest, by_guest: bool) {
+        let status = match request {
+            PowerRequest::Off { status } => status,
+            PowerRequest::Reset if self.config.no_reboot => 0,
+            PowerRequest::Reset => {
+                self.power_on();
+                if self.status() != Status::Running {
+                    self.surroundings.control.restate(Reason::Reset);
+                }
+                return self.announce(Event::Reset { by_guest });
+            }
+        };
+        self.announce(Event::Shutdown { by_guest });
+        self.announce(if self.config.no_shutdown { Event::Paused(Reason::Shutdown) } else { Event::Ended(status) });
+    }
+
+    pub(super) fn power_on(&mut self) {
+        let boot = self.board.reset();
+        for Processor { hart, .. } in &mut self.processors {
+            match (boot, &self.surroundings.sbi) {
+                (Boot::Sbi { entry, fdt }, Some(sbi)) => {
+                    sbi.boot(hart, entry, fdt);
+                    sbi.start_if_asked(hart);
+                }
+                (Boot::Rom(entry) | Boot::Sbi { entry, .. }, _) => hart.reset(entry),
+            }
+        }
+    }
+
+    fn announce(&self, event: Event) {
+        self.surroundings.control.announce(event);
+    }
+}
