@@ -15,7 +15,14 @@ const PMP_ALL: u64 = 0x1f;
 pub enum Status {
     Started,
     Stopped,
-    StartPending { entry: PhysAddr, opaque: u64 },
+    StartPending {
+        entry: PhysAddr,
+        opaque: u64,
+    },
+    /// `sie` is the kernel's `sstatus.SIE`.
+    Suspended {
+        sie: u64,
+    },
 }
 
 impl Sbi {
@@ -43,22 +50,36 @@ impl Sbi {
                 Status::Started => 0,
                 Status::Stopped => 1,
                 Status::StartPending { .. } => 2,
+                Status::Suspended { .. } => 4,
             }),
             3 => match first as u32 {
-                RETENTIVE_SUSPEND => {
-                    hart.core.state.waiting = true;
-                    Ok(0)
-                }
-                NON_RETENTIVE_SUSPEND if runnable => {
+                NON_RETENTIVE_SUSPEND if !runnable => Err(Error::InvalidAddress),
+                RETENTIVE_SUSPEND | NON_RETENTIVE_SUSPEND if self.suspend_or_resume(hart) => return None,
+                RETENTIVE_SUSPEND => Ok(0),
+                NON_RETENTIVE_SUSPEND => {
                     enter_kernel(hart, entry, opaque);
-                    hart.core.state.waiting = true;
                     return None;
                 }
-                NON_RETENTIVE_SUSPEND => Err(Error::InvalidAddress),
                 _ => Err(Error::InvalidParameter),
             },
             _ => Err(Error::NotSupported),
         })
+    }
+
+    /// A suspended hart sleeps just before its `ecall` with interrupts off, so it makes the call again when it wakes.
+    /// Returns whether the hart is now suspended.
+    fn suspend_or_resume(&self, hart: &mut Hart) -> bool {
+        let now = &mut self.harts.lock()[hart.id()];
+        let state = &mut hart.core.state;
+        if let Status::Suspended { sie } = *now {
+            *now = Status::Started;
+            state.set_status(status::SIE, sie);
+        } else {
+            *now = Status::Suspended { sie: state.mstatus & status::SIE };
+            state.set_status(status::SIE, 0);
+            (state.pc, state.waiting) = (state.pc.wrapping_sub(4), true);
+        }
+        state.waiting
     }
 
     /// A stopped hart sleeps with no interrupt enabled.
