@@ -36,6 +36,13 @@ pub trait Device: Send {
 
 pub type SharedDevice = Arc<Mutex<dyn Device>>;
 
+/// A way to another bus, whose devices move about and have locks of their own. No access to it faults.
+pub trait Bridge: Send + Sync {
+    fn read(&self, offset: u64, size: usize) -> u64;
+
+    fn write(&self, offset: u64, size: usize, value: u64);
+}
+
 struct Window {
     base: PhysAddr,
     len: u64,
@@ -47,6 +54,8 @@ struct Window {
 pub struct AddressMap {
     /// Sorted and disjoint.
     windows: Vec<Window>,
+    /// Each with its base and length. They get what no device covers.
+    bridges: Vec<(PhysAddr, u64, Box<dyn Bridge>)>,
 }
 
 impl AddressMap {
@@ -58,27 +67,45 @@ impl AddressMap {
         self.windows.insert(position, Window { base, len, device });
     }
 
+    pub fn insert_bridge(&mut self, base: PhysAddr, len: u64, bridge: Box<dyn Bridge>) {
+        self.bridges.push((base, len, bridge));
+    }
+
     pub fn devices(&self) -> impl Iterator<Item = &SharedDevice> {
         self.windows.iter().map(|window| &window.device)
     }
 
     /// Whether one device covers all of these bytes.
     pub fn covers(&self, address: PhysAddr, size: usize) -> bool {
-        self.find(address, size).is_ok()
+        self.find(address, size).is_ok() || self.find_bridge(address, size).is_ok()
     }
 
     pub fn read(&self, address: PhysAddr, size: usize) -> Result<u64, AccessFault> {
-        let (device, offset) = self.find(address, size)?;
+        let Ok((device, offset)) = self.find(address, size) else {
+            return self.find_bridge(address, size).map(|(bridge, offset)| bridge.read(offset, size) & mask(size));
+        };
         Ok(device.lock().read(offset, size)? & mask(size))
     }
 
     pub fn write(&self, address: PhysAddr, size: usize, value: u64) -> Result<(), AccessFault> {
-        let (device, offset) = self.find(address, size)?;
+        let Ok((device, offset)) = self.find(address, size) else {
+            return self
+                .find_bridge(address, size)
+                .map(|(bridge, offset)| bridge.write(offset, size, value & mask(size)));
+        };
         device.lock().write(offset, size, value & mask(size))
     }
 
     pub fn peek(&self, address: PhysAddr, bytes: &mut [u8]) -> bool {
         self.find(address, bytes.len()).is_ok_and(|(device, offset)| device.lock().peek(offset, bytes))
+    }
+
+    fn find_bridge(&self, address: PhysAddr, size: usize) -> Result<(&dyn Bridge, u64), AccessFault> {
+        let found = self.bridges.iter().find_map(|(base, len, bridge)| {
+            let offset = address.0.checked_sub(base.0)?;
+            (offset.saturating_add(size as u64) <= *len).then_some((&**bridge, offset))
+        });
+        found.ok_or(AccessFault)
     }
 
     fn find(&self, address: PhysAddr, size: usize) -> Result<(&SharedDevice, u64), AccessFault> {

@@ -10,7 +10,7 @@ mod watch;
 
 pub use address::{PAGE_SIZE, PhysAddr, VirtAddr};
 pub use irq::{HartLine, Interrupt, IrqLine, Request};
-pub use map::{AccessFault, AddressMap, Device, SharedDevice};
+pub use map::{AccessFault, AddressMap, Bridge, Device, SharedDevice};
 pub use power::{PowerLine, PowerRequest};
 pub use ram::{GuestRam, OutsideRam, Ram};
 pub use timebase::{TIMEBASE_HZ, Timebase};

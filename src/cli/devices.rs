@@ -5,41 +5,64 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::drives::{self, Drives};
 use super::options::Options;
-use super::syntax::{Properties, boolean, one_of, parsed, path, text};
-use super::table::USE_MMIO_DISK;
-use crate::block::DiskOptions;
-use crate::devices::virtio::{MmioVersion, NetFeatures};
-use crate::machine::{Virtio, VirtioKind};
+use super::syntax::{Properties, boolean, nearest, number, one_of, parsed, path, size, text};
+use crate::block::Cache;
+use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
+use crate::machine::{Place, Virtio, VirtioKind};
 use crate::net::{MacAddress, UserOptions};
 
-const DRIVERS: &[&str] = &["virtio-blk-device", "virtio-net-device", "virtio-rng-device"];
+type Reader = fn(&mut Properties) -> Result<Frontend>;
+
+/// Each type of virtio device, with what reads its properties. Its drivers have these names and one of [`ENDINGS`].
+const KINDS: &[(&str, Reader)] = &[("virtio-blk", block), ("virtio-net", net), ("virtio-rng", rng)];
+
+const ENDINGS: &[(&str, Place)] = &[
+    ("-device", Place::Mmio(None)),
+    ("-pci", Place::PCI),
+    ("", Place::PCI),
+    ("-pci-transitional", Place::PCI),
+    ("-pci-non-transitional", Place::Pci(None, PciMode::Modern)),
+];
+
+/// What to do without the drivers whose names start like this.
+const ADVICE: &[(&[&str], &str)] = &[
+    (&["e1000", "rtl8139", "igb", "ne2k", "pcnet", "vmxnet", "usb-net"], "use virtio-net-pci"),
+    (&["nvme", "virtio-scsi", "scsi-", "ide-", "ahci", "ich9-ahci", "sd", "usb-storage"], "use virtio-blk-pci"),
+    (&["pcie-root-port", "pci-bridge", "pcie-pci-bridge"], "put the devices on bus=pcie.0"),
+    (
+        &[
+            "virtio-gpu",
+            "virtio-keyboard",
+            "virtio-tablet",
+            "virtio-mouse",
+            "usb-",
+            "qemu-xhci",
+            "bochs",
+            "ramfb",
+            "VGA",
+        ],
+        "the board has no display, input devices or USB, so leave it out and use the serial console",
+    ),
+];
 
 #[derive(Default)]
 pub struct Devices {
-    pub snapshot: bool,
-    drives: Backends<Drive>,
+    pub drives: Drives,
     netdevs: Backends<UserOptions>,
     rngs: Backends<Option<PathBuf>>,
-    devices: Vec<(Option<usize>, Frontend)>,
-}
-
-struct Drive {
-    disk: DiskOptions,
-    /// Overrides `-snapshot`.
-    snapshot: Option<bool>,
-    /// Whether it has `if=none`. Without that, QEMU would give it a PCI device of its own.
-    is_detached: bool,
+    devices: Vec<(Place, Frontend)>,
 }
 
 enum Frontend {
-    Block { drive: String, serial: String },
+    Block { drive: String, serial: String, write_cache: Option<bool>, shared: bool },
     Net { netdev: String, mac: Option<MacAddress>, features: NetFeatures },
     Rng { rng: Option<String> },
 }
 
 /// Back ends by id. A device takes its back end, and leaves `None`.
-struct Backends<T>(Vec<(String, Option<T>)>);
+pub struct Backends<T>(Vec<(String, Option<T>)>);
 
 impl<T> Default for Backends<T> {
     fn default() -> Self {
@@ -48,44 +71,27 @@ impl<T> Default for Backends<T> {
 }
 
 impl<T> Backends<T> {
-    fn add(&mut self, id: String, backend: T) -> Result<()> {
+    pub fn add(&mut self, id: String, backend: T) -> Result<()> {
         ensure!(self.0.iter().all(|(other, _)| *other != id), "id '{id}' is used twice");
         self.0.push((id, Some(backend)));
         Ok(())
     }
 
-    fn take(&mut self, flag: &str, id: &str) -> Result<T> {
+    /// The first of `prefix0`, `prefix1` and so on that is not in use.
+    pub fn free_id(&self, prefix: &str) -> String {
+        let mut ids = (0..).map(|index| format!("{prefix}{index}"));
+        ids.find(|id| self.0.iter().all(|(other, _)| other != id)).expect("there is no end to the ids")
+    }
+
+    pub fn take(&mut self, flag: &str, id: &str) -> Result<T> {
         let found = self.0.iter_mut().find(|(other, _)| other == id);
         let (_, backend) = found.with_context(|| format!("-device: there is no {flag} with id={id}"))?;
         backend.take().with_context(|| format!("-device: two devices use the {flag} with id={id}"))
     }
 
-    fn unused(&self) -> impl Iterator<Item = (&str, &T)> {
+    pub fn unused(&self) -> impl Iterator<Item = (&str, &T)> {
         self.0.iter().filter_map(|(id, backend)| Some((id.as_str(), backend.as_ref()?)))
     }
-}
-
-pub fn drive(options: &mut Options, list: &mut Properties) -> Result<()> {
-    let interface = list.take("if", text)?;
-    if let Some(name) = interface.as_ref().filter(|&name| name != "none") {
-        bail!("if={name} is not supported; {USE_MMIO_DISK}");
-    }
-    list.take("media", one_of(&["disk"]))?;
-    list.take("aio", one_of(&["threads", "native", "io_uring"]))?;
-    let discard = list.take("discard", one_of(&["ignore", "off", "unmap", "on"]))?;
-    let disk = DiskOptions {
-        path: list.require("file", path)?,
-        format: list.take("format", parsed)?,
-        read_only: list.switch("readonly")?.or(list.switch("read-only")?).unwrap_or(false),
-        snapshot: false,
-        discard: matches!(discard, Some("unmap" | "on")),
-        cache: list.take("cache", parsed)?.unwrap_or_default(),
-        no_locking: list.take("file.locking", one_of(&["auto", "on", "off"]))? == Some("off"),
-    };
-    let drive = Drive { disk, snapshot: list.switch("snapshot")?, is_detached: interface.is_some() };
-    let id =
-        list.take("id", text)?.with_context(|| format!("no device can use a drive without an id; {USE_MMIO_DISK}"))?;
-    options.devices.drives.add(id, drive)
 }
 
 pub fn netdev(options: &mut Options, list: &mut Properties) -> Result<()> {
@@ -111,33 +117,106 @@ pub fn netdev(options: &mut Options, list: &mut Properties) -> Result<()> {
 }
 
 pub fn object(options: &mut Options, list: &mut Properties) -> Result<()> {
-    let is_file = list.require("qom-type", one_of(&["rng-random", "rng-builtin"]))? == "rng-random";
-    let source = if is_file { list.take("filename", path)? } else { None };
-    options.devices.rngs.add(list.require("id", text)?, source)
+    let kind = list.require("qom-type", one_of(&["rng-random", "rng-builtin", "iothread"]))?;
+    let id = list.require("id", text)?;
+    match kind {
+        "rng-random" => options.devices.rngs.add(id, list.take("filename", path)?),
+        "rng-builtin" => options.devices.rngs.add(id, None),
+        _ => Ok(()),
+    }
+}
+
+/// Every virtio driver's name, with what reads its properties and where it goes by default.
+fn drivers() -> impl Iterator<Item = (String, Reader, Place)> {
+    KINDS
+        .iter()
+        .flat_map(|&(kind, read)| ENDINGS.iter().map(move |&(ending, place)| (format!("{kind}{ending}"), read, place)))
 }
 
 pub fn device(options: &mut Options, list: &mut Properties) -> Result<()> {
     let name = list.require("driver", text)?;
-    let over_mmio = format!("{}-device", name.strip_suffix("-pci").unwrap_or(&name));
-    ensure!(!DRIVERS.contains(&&*over_mmio), "{name} needs PCI, which is not supported; use {over_mmio}");
-    let frontend = match one_of(DRIVERS)(name.as_ref())? {
-        "virtio-blk-device" => Frontend::Block {
-            drive: list.require("drive", text)?,
-            serial: list.take("serial", text)?.unwrap_or_default(),
-        },
-        "virtio-net-device" => {
-            let mut features = NetFeatures::default();
-            for name in NetFeatures::names() {
-                features.set(name, list.switch(name)?.unwrap_or(true));
-            }
-            let mac = list.take("mac", parsed::<MacAddress>)?.filter(|mac| !mac.is_unset());
-            Frontend::Net { netdev: list.require("netdev", text)?, mac, features }
+    let Some((_, read, place)) = drivers().find(|(driver, ..)| *driver == name) else {
+        let names: Vec<_> = drivers().map(|(driver, ..)| driver).collect();
+        let advice = ADVICE.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
+        match (advice, nearest(&name, names.iter().map(String::as_str))) {
+            (Some((_, advice)), _) => bail!("'{name}' is not supported; {advice}"),
+            (None, Some(meant)) => bail!("'{name}' is not supported; did you mean {meant}?"),
+            (None, None) => bail!("'{name}' is not supported; -device help lists the drivers"),
         }
-        _ => Frontend::Rng { rng: list.take("rng", text)? },
+    };
+    let place = match place {
+        Place::Mmio(_) => Place::Mmio(list.take("bus", slot)?),
+        Place::Pci(_, mode) => pci_place(list, mode)?,
     };
     list.take("id", text)?;
-    options.devices.devices.push((list.take("bus", slot)?, frontend));
+    list.take("bootindex", parsed::<i32>)?;
+    only_off(list, &["packed", "iommu_platform"])?;
+    options.devices.devices.push((place, read(list)?));
     Ok(())
+}
+
+fn pci_place(list: &mut Properties, mode: PciMode) -> Result<Place> {
+    list.take("bus", one_of(&["pcie.0"]))?;
+    list.take("romfile", text)?;
+    no_effect(list, &["multifunction", "ioeventfd"], &["vectors", "rombar"])?;
+    let no_legacy = list.take("disable-legacy", automatic)?.flatten().unwrap_or(mode == PciMode::Modern);
+    let mode = match (no_legacy, list.switch("disable-modern")?.unwrap_or(false)) {
+        (false, false) => PciMode::Transitional,
+        (false, true) => PciMode::Legacy,
+        (true, false) => PciMode::Modern,
+        (true, true) => bail!("with neither the legacy nor the modern interface, the device cannot work"),
+    };
+    Ok(Place::Pci(list.take("addr", parsed)?, mode))
+}
+
+fn block(list: &mut Properties) -> Result<Frontend> {
+    only_off(list, &["scsi"])?;
+    no_effect(list, &[], &["num-queues", "queue-size"])?;
+    drives::error_policy(list)?;
+    list.take("iothread", text)?;
+    list.take("logical_block_size", one_of(&["512"]))?;
+    list.take("physical_block_size", |value| size(value, 1))?;
+    Ok(Frontend::Block {
+        drive: list.require("drive", text)?,
+        serial: list.take("serial", text)?.unwrap_or_default(),
+        write_cache: list.take("write-cache", automatic)?.flatten(),
+        shared: list.switch("share-rw")?.unwrap_or(false),
+    })
+}
+
+fn net(list: &mut Properties) -> Result<Frontend> {
+    let never_offered =
+        ["mq", "ctrl_vq", "gso", "host_tso6", "guest_tso6", "host_ecn", "guest_ecn", "host_ufo", "guest_ufo"];
+    no_effect(list, &never_offered, &["rx_queue_size", "tx_queue_size"])?;
+    let mut features = NetFeatures::default();
+    for name in NetFeatures::names() {
+        features.set(name, list.switch(name)?.unwrap_or(true));
+    }
+    let mac = list.take("mac", parsed::<MacAddress>)?.filter(|mac| !mac.is_unset());
+    Ok(Frontend::Net { netdev: list.require("netdev", text)?, mac, features })
+}
+
+fn rng(list: &mut Properties) -> Result<Frontend> {
+    no_effect(list, &[], &["max-bytes", "period"])?;
+    Ok(Frontend::Rng { rng: list.take("rng", text)? })
+}
+
+/// Takes properties that only tune QEMU.
+pub fn no_effect(list: &mut Properties, switches: &[&str], numbers: &[&str]) -> Result<()> {
+    switches.iter().try_for_each(|key| list.switch(key).map(drop))?;
+    numbers.iter().try_for_each(|key| list.take(key, number).map(drop))
+}
+
+fn only_off(list: &mut Properties, switches: &[&str]) -> Result<()> {
+    for key in switches {
+        ensure!(list.switch(key)? != Some(true), "{key}=on is not supported; leave it out");
+    }
+    Ok(())
+}
+
+/// A boolean, or `None` for `auto`.
+fn automatic(value: &OsStr) -> Result<Option<bool>> {
+    if value == "auto" { Ok(None) } else { boolean(value).map(Some) }
 }
 
 fn slot(bus: &OsStr) -> Result<usize> {
@@ -167,14 +246,17 @@ impl Devices {
         let mut free_macs = (0..=u8::MAX).map(MacAddress::nth).filter(|mac| !chosen_macs.contains(mac));
 
         let mut devices = Vec::new();
-        for (slot, frontend) in self.devices {
+        for (place, frontend) in self.devices {
             let kind = match frontend {
-                Frontend::Block { drive, serial } => {
-                    let Drive { disk, snapshot, .. } = self.drives.take("-drive", &drive)?;
-                    VirtioKind::Block {
-                        disk: DiskOptions { snapshot: snapshot.unwrap_or(self.snapshot), ..disk },
-                        serial,
-                    }
+                Frontend::Block { drive, serial, write_cache, shared } => {
+                    let mut disk = self.drives.take(&drive)?;
+                    disk.no_locking |= shared;
+                    disk.cache = match (write_cache, disk.cache) {
+                        (Some(false), Cache::WriteBack) => Cache::WriteThrough,
+                        (Some(true), Cache::WriteThrough) => Cache::WriteBack,
+                        (_, cache) => cache,
+                    };
+                    VirtioKind::Block { disk, serial }
                 }
                 Frontend::Net { netdev, mac, features } => VirtioKind::Net {
                     user: Box::new(self.netdevs.take("-netdev", &netdev)?),
@@ -184,17 +266,16 @@ impl Devices {
                 Frontend::Rng { rng: Some(id) } => VirtioKind::Rng { source: self.rngs.take("-object", &id)? },
                 Frontend::Rng { rng: None } => VirtioKind::Rng { source: None },
             };
-            devices.push(Virtio { slot, kind });
+            devices.push(Virtio { place, kind });
+        }
+        // As in QEMU, these come after every `-device`.
+        for disk in self.drives.take_attached()? {
+            devices.push(Virtio { place: Place::PCI, kind: VirtioKind::Block { disk, serial: String::new() } });
         }
 
-        if let Some((id, _)) = self.drives.unused().find(|(_, drive)| !drive.is_detached) {
-            bail!(
-                "-drive id={id}: on its own it needs PCI, which is not supported; add -device virtio-blk-device,drive={id}"
-            );
-        }
         let unused =
             |flag, id, device| format!("{flag} id={id} is not used; to attach it, add -device virtio-{device}={id}");
-        warnings.extend(self.drives.unused().map(|(id, _)| unused("-drive", id, "blk-device,drive")));
+        warnings.extend(self.drives.unused().map(|id| unused("-drive", id, "blk-device,drive")));
         warnings.extend(self.netdevs.unused().map(|(id, _)| unused("-netdev", id, "net-device,netdev")));
         warnings.extend(self.rngs.unused().map(|(id, _)| unused("-object", id, "rng-device,rng")));
         Ok(devices)

@@ -3,6 +3,7 @@
 //! [`table`] lists every flag and property. Whatever it lacks is refused by name, so nothing is silently ignored.
 
 mod devices;
+mod drives;
 mod help;
 mod log;
 mod machine;

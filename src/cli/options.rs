@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::devices::Devices;
+use super::drives;
 use super::log::Log;
 use super::machine::{Accelerators, Console};
 use super::syntax::{Properties, nearest};
@@ -45,7 +46,16 @@ pub struct Options {
 pub fn parse(arguments: &[OsString]) -> Result<Invocation> {
     let mut options = Options::default();
     let mut arguments = arguments.iter();
+    let mut image = None;
     while let Some(word) = arguments.next() {
+        if !word.as_encoded_bytes().starts_with(b"-") {
+            // A second one is more likely the rest of an argument that lacks its quotes.
+            if let Some(first) = image.replace(word) {
+                bail!("'{}' is not a flag, and '{}' is already the disk image", word.display(), first.display());
+            }
+            drives::disk(&mut options, word).context("the disk image")?;
+            continue;
+        }
         let flag = find(&word.to_string_lossy())?;
         let name = word.display();
         let mut value = || arguments.next().with_context(|| format!("{name} needs an argument: {name} {}", flag.usage));
@@ -67,9 +77,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Invocation> {
 }
 
 fn find(word: &str) -> Result<&'static Flag> {
-    let Some(name) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
-        bail!("'{word}' is not a flag or a subcommand; see -help. To attach a disk, {}", table::USE_MMIO_DISK);
-    };
+    let name = word.strip_prefix("--").unwrap_or(&word[1..]);
     let lookup = |name| table::flags().find(|flag| flag.names.contains(&name));
     lookup(name).ok_or_else(|| {
         if let Some((name, value)) = name.split_once('=').filter(|(name, _)| lookup(name).is_some()) {

@@ -1,12 +1,14 @@
 //! Every flag and property. Parsing, `-help` and `docs/qemu-compatibility.md` all come from here.
 
+mod devices;
+
 use std::ffi::OsStr;
 
 use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{devices, help, machine};
+use super::{help, machine};
 
 pub struct Flag {
     /// Without a dash.
@@ -59,13 +61,13 @@ pub fn flags() -> impl Iterator<Item = &'static Flag> {
     SECTIONS.iter().flat_map(|(_, flags)| *flags)
 }
 
-pub const USE_MMIO_DISK: &str = "use `-drive file=FILE,if=none,id=hd -device virtio-blk-device,drive=hd`";
-
 pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Machine", MACHINE),
     ("Boot", BOOT),
     ("Console", CONSOLE),
-    ("Devices", DEVICES),
+    ("Devices", devices::DEVICES),
+    ("Disks", devices::DISKS),
+    ("Network", devices::NETWORK),
     ("Information", INFORMATION),
     ("Refused", REFUSED),
 ];
@@ -116,51 +118,6 @@ const CONSOLE: &[Flag] = &[
     flag(&["display"], "none", Value(machine::display), "Leave the UART to `-serial` or `-nographic`."),
 ];
 
-const DEVICES: &[Flag] = &[
-    flag(&["device"], "DRIVER[,…]", List(devices::device), "A virtio device on one of the 8 MMIO slots.").with(&[
-        ("[driver=]DRIVER", "`virtio-blk-device`, `virtio-net-device` or `virtio-rng-device`."),
-        ("bus=virtio-mmio-bus.N", "The slot, from 0 to 7. Default: the highest that is free."),
-        ("id=ID", "No effect."),
-        ("drive=ID", "Block: its `-drive`."),
-        ("serial=TEXT", "Block: its serial number."),
-        ("netdev=ID", "Net: its `-netdev`."),
-        ("mac=ADDRESS", "Net: by default these count up from 52:54:00:12:34:56."),
-        ("csum=, host_tso4=, guest_csum=, guest_tso4=, mrg_rxbuf=, status=on|off", "Net: offer this feature."),
-        ("rng=ID", "Rng: its `-object`. Default: the host kernel's generator."),
-    ]),
-    flag(&["drive"], "file=FILE,id=ID[,…]", List(devices::drive), "A disk image for a `-device`.").with(&[
-        ("file=FILE, id=ID", "The image, and its name for `drive=`."),
-        ("format=raw|qcow2", "Default: told from the contents."),
-        ("readonly=, read-only=on|off", "Show the guest a read-only disk."),
-        ("snapshot=on|off", "Override `-snapshot` for this drive."),
-        ("cache=MODE", "`writeback` (default), `none`, `writethrough`, `directsync` or `unsafe`."),
-        ("discard=ignore|unmap", "`unmap` gives discarded space back to the host."),
-        ("file.locking=auto|on|off", "`off` neither takes nor respects image locks."),
-        ("if=none, media=disk, aio=MODE", "No effect."),
-    ]),
-    flag(&["snapshot"], "", Switch(|o| o.devices.snapshot = true), "Discard all disk writes at exit."),
-    flag(&["netdev"], "user,id=ID[,…]", List(devices::netdev), "A network for a `-device`.").with(&[
-        ("[type=]user, id=ID", "User networking, and its name for `netdev=`."),
-        ("hostfwd=[tcp|udp]:[HOST]:PORT-[GUEST]:PORT", "Forward a host port. No `HOST` means loopback. May repeat."),
-        ("restrict=on|off", "Let nothing out but answers to `hostfwd`."),
-        ("net=ADDRESS[/MASK]", "Default 10.0.2.0/24."),
-        ("host=, dns=, dhcpstart=ADDRESS", "The gateway, name server and first lease. Default .2, .3 and .15."),
-        ("resolver=ADDRESS:PORT", "Where DNS queries go. Default: as in `/etc/resolv.conf`."),
-        ("hostname=, domainname=, dnssearch=NAME", "What DHCP tells the guest. `dnssearch` may repeat."),
-        ("tftp=DIR", "Serve this folder over TFTP, read-only."),
-        ("tftp-server-name=NAME, bootfile=FILE", "What DHCP tells the guest to boot."),
-        ("ipv4=on, ipv6=off", "No effect: the network has IPv4 only."),
-    ]),
-    flag(&["object"], "TYPE,id=ID[,…]", List(devices::object), "A source of random bytes for a `-device`.").with(&[
-        ("[qom-type=]TYPE, id=ID", "`rng-random` or `rng-builtin`, and its name for `rng=`."),
-        ("filename=FILE", "What `rng-random` reads. Default: the host kernel's generator."),
-    ]),
-    flag(&["global"], "DRIVER.PROPERTY=VALUE", List(devices::global), "A setting for all devices of a kind.").with(&[
-        ("virtio-mmio.force-legacy=on|off", "`off` selects virtio-mmio version 2. Default: version 1."),
-        ("driver=DRIVER, property=PROPERTY, value=VALUE", "The same in long form."),
-    ]),
-];
-
 const INFORMATION: &[Flag] = &[
     flag(
         &["d"],
@@ -181,7 +138,6 @@ const INFORMATION: &[Flag] = &[
 
 /// Flags of QEMU's that users are likely to try. Each is better told what to do than taken for a typo.
 const REFUSED: &[Flag] = &[
-    refused(&["hda", "hdb", "hdc", "hdd", "cdrom", "blockdev"], USE_MMIO_DISK),
     refused(&["net", "nic"], "use `-netdev user,id=net -device virtio-net-device,netdev=net`"),
     refused(&["chardev", "parallel", "echr"], "use `-nographic` or `-serial`"),
     refused(&["mon", "qmp", "no-shutdown"], "there is no monitor"),

@@ -1,3 +1,5 @@
+mod devices;
+
 use std::os::unix::ffi::OsStringExt;
 
 use proptest::prelude::*;
@@ -129,9 +131,8 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-kernal x", "unknown flag -kernal; did you mean -kernel?"),
         ("-m=1G", "did you mean -m 1G?"),
         ("-frobnicate", "-help lists"),
-        ("disk.img", "'disk.img' is not a flag"),
+        ("a.img b.img", "'b.img' is not a flag"),
         ("-s", "-s is not supported"),
-        ("-hda x", "virtio-blk-device"),
         ("-kernel", "-kernel needs an argument"),
         ("-m lots", "-m lots: size: 'lots' is not a size"),
         ("-m 2T", "from 1M to 1T"),
@@ -151,15 +152,10 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-serial stdio -serial file:x", "one UART"),
         ("-monitor stdio", "use none"),
         ("-drive fiel=x,id=a", "unknown property 'fiel'; did you mean file?"),
-        ("-drive file=x,if=virtio", "if=virtio is not supported"),
-        ("-drive file=x", "without an id"),
-        ("-drive file=x,id=a", "add -device virtio-blk-device,drive=a"),
         ("-drive file=x,id=a,format=vmdk", "qemu-img convert"),
         ("-drive file=x,id=a -drive file=y,id=a", "id 'a' is used twice"),
-        ("-device virtio-blk-device,drive=a", "no -drive with id=a"),
+        ("-device virtio-blk-device,drive=a", "no -drive or -blockdev with id=a"),
         ("-drive file=x,id=a -device virtio-blk-device,drive=a -device virtio-blk-device,drive=a", "two devices"),
-        ("-device virtio-net-pci", "use virtio-net-device"),
-        ("-device virtio-blk", "use virtio-blk-device"),
         ("-device e1000,romfile=x", "'e1000' is not supported"),
         ("-device virtio-rng-device,mac=52:54:00:00:00:01", "'mac' does not apply"),
         ("-device virtio-rng-device,bus=pcie.0", "no bus 'pcie.0'"),
@@ -193,6 +189,9 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("device", "virtio-rng-device", ""),
     ("device", "virtio-blk-device,drive=a", "-drive file=x,id=a"),
     ("device", "virtio-net-device,netdev=a", "-netdev user,id=a"),
+    ("device", "virtio-rng-pci", ""),
+    ("blockdev", "file,filename=x,node-name=a", ""),
+    ("blockdev", "raw,file=b,node-name=a", ""),
     ("drive", "file=x,id=a,if=none", ""),
     ("netdev", "user,id=a", ""),
     ("object", "rng-random,id=a", ""),

@@ -2,6 +2,7 @@
 
 mod clint;
 mod finisher;
+pub mod pci;
 mod plic;
 mod registers;
 mod rom;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::layout::{self, Window};
 use super::load::Images;
-use super::{Config, backends};
+use super::{Config, backends, pcie};
 use crate::bus::{AddressMap, Device, HartLine, PhysAddr, PowerLine, PowerRequest, Ram, Timebase};
 use crate::devices::virtio::VirtioMmio;
 use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
@@ -66,6 +66,7 @@ impl Board {
                 Ok(VirtioMmio::new(config.mmio_version, backends::virtio(kind, waker)?, ram.clone(), irq(source)))
             })?;
         }
+        pcie::connect(&mut map, config, &ram, irq, backends::virtio)?;
         // The console comes last, so that no error finds the terminal raw, input consumed or a log truncated.
         let uart = attach(&mut map, layout::UART, |waker| {
             Ok(Uart::new(backends::console(&config.serial, quit)?, clock.clone(), irq(layout::UART_IRQ), waker))
@@ -93,7 +94,7 @@ impl Board {
 }
 
 /// Maps the device that `make` builds around a waker for that same device.
-fn attach<D: Device + 'static>(
+pub(super) fn attach<D: Device + 'static>(
     map: &mut AddressMap,
     window: Window,
     make: impl FnOnce(Waker) -> Result<D>,

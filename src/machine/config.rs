@@ -3,6 +3,7 @@
 //! It holds no open files, and back ends are nested in their devices, so nothing in it can dangle.
 //! Messages name the flag that sets the field at fault.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -11,7 +12,8 @@ use anyhow::{Result, bail, ensure};
 use super::layout::VIRTIO_SLOTS;
 use crate::block::DiskOptions;
 use crate::bus::PAGE_SIZE;
-use crate::devices::virtio::{MmioVersion, NetFeatures};
+use crate::devices::pci::Address;
+use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
 use crate::isa::Extensions;
 use crate::net::{MacAddress, UserOptions};
 
@@ -83,9 +85,21 @@ pub enum Serial {
 /// A virtio device and its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Virtio {
-    /// The N of `virtio-mmio-bus.N`. `None` takes the highest free slot.
-    pub slot: Option<usize>,
+    pub place: Place,
     pub kind: VirtioKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The N of `virtio-mmio-bus.N`. `None` takes the highest free slot.
+    Mmio(Option<usize>),
+    /// `None` takes the lowest free slot.
+    Pci(Option<Address>, PciMode),
+}
+
+impl Place {
+    /// Where QEMU puts a device if nothing is said.
+    pub const PCI: Self = Self::Pci(None, PciMode::Transitional);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,23 +160,61 @@ impl Config {
             self.memory
         );
         ensure!(Self::CODE_LIMIT.contains(&self.engine.code_limit), "-accel: tb-size must be from 1 to 1024 (MiB)");
-        self.slots().map(drop)
+        self.slots()?;
+        self.functions().map(drop)
     }
 
     /// The device in each virtio-mmio slot.
     pub fn slots(&self) -> Result<[Option<&VirtioKind>; VIRTIO_SLOTS]> {
         let mut slots = [None; VIRTIO_SLOTS];
+        let mut wishes = Vec::new();
+        for device in &self.devices {
+            if let Place::Mmio(slot) = device.place {
+                wishes.push((slot, &device.kind));
+            }
+        }
         // Named slots go first, so that the order of the devices cannot cause a clash.
-        let (named, others): (Vec<_>, Vec<_>) = self.devices.iter().partition(|device| device.slot.is_some());
-        for device in named.into_iter().chain(others) {
-            let Some(slot) = device.slot.or_else(|| slots.iter().rposition(Option::is_none)) else {
+        wishes.sort_by_key(|(slot, _)| slot.is_none());
+        for (slot, kind) in wishes {
+            let Some(slot) = slot.or_else(|| slots.iter().rposition(Option::is_none)) else {
                 bail!("-device: the machine has {VIRTIO_SLOTS} virtio-mmio slots, and all are taken");
             };
             ensure!(slot < VIRTIO_SLOTS, "-device: there is no virtio-mmio-bus.{slot}; the buses are 0 to 7");
-            let previous = slots[slot].replace(&device.kind);
+            let previous = slots[slot].replace(kind);
             ensure!(previous.is_none(), "-device: two devices ask for virtio-mmio-bus.{slot}, which takes one");
         }
         Ok(slots)
+    }
+
+    /// The device at each PCI address, apart from the host bridge.
+    pub fn functions(&self) -> Result<BTreeMap<Address, (PciMode, &VirtioKind)>> {
+        let mut functions = BTreeMap::new();
+        let mut unplaced = Vec::new();
+        for Virtio { place, kind } in &self.devices {
+            match *place {
+                Place::Pci(Some(address), mode) => {
+                    ensure!(address.slot() != 0, "-device: addr={address} is the host bridge's slot; use 1 to 1f");
+                    ensure!(functions.insert(address, (mode, kind)).is_none(), "-device: two ask for addr={address}");
+                }
+                Place::Pci(None, mode) => unplaced.push((mode, kind)),
+                Place::Mmio(_) => {}
+            }
+        }
+        for device in unplaced {
+            let mut firsts = (1..Address::SLOTS).filter_map(|slot| Address::new(slot, 0));
+            let Some(address) = firsts.find(|address| !functions.contains_key(address)) else {
+                bail!("-device: the machine has 31 PCI slots, and all are taken; share them with addr=SLOT.FUNCTION");
+            };
+            functions.insert(address, device);
+        }
+        for address in functions.keys() {
+            let first = address.first_of_slot();
+            ensure!(
+                functions.contains_key(&first),
+                "-device: no guest finds addr={address} without a device at {first}"
+            );
+        }
+        Ok(functions)
     }
 }
 
@@ -173,7 +225,11 @@ mod tests {
     /// Which of the devices lands in each slot.
     fn place(wishes: &[Option<usize>]) -> Result<Vec<Option<usize>>> {
         let kind = |index: usize| VirtioKind::Rng { source: Some(index.to_string().into()) };
-        let devices = wishes.iter().enumerate().map(|(index, &slot)| Virtio { slot, kind: kind(index) }).collect();
+        let devices = wishes
+            .iter()
+            .enumerate()
+            .map(|(index, &slot)| Virtio { place: Place::Mmio(slot), kind: kind(index) })
+            .collect();
         let config = Config { devices, ..Config::default() };
         Ok(config.slots()?.map(|slot| (0..wishes.len()).find(|&index| slot == Some(&kind(index)))).to_vec())
     }

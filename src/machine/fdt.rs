@@ -6,6 +6,7 @@ use super::Config;
 use super::layout::{self, Window};
 use crate::bus::TIMEBASE_HZ;
 use crate::devices::Plic;
+use crate::devices::pci::Intx;
 use crate::isa::{Extension, Extensions};
 
 const UART_CLOCK_HZ: u32 = 3_686_400;
@@ -30,7 +31,10 @@ pub fn describe(config: &Config) -> Result<Vec<u8>> {
             chosen.fdt.property_string("stdout-path", &console)?;
             chosen.fdt.property("rng-seed", &[0; 32])
         })?;
-        root.node("soc", Tree::soc)
+        root.node("soc", |soc| {
+            soc.soc()?;
+            soc.device("pci", layout::ECAM, |pci| pci.pci(config.memory))
+        })
     })?;
     tree.fdt.finish()
 }
@@ -131,6 +135,32 @@ impl Tree {
             clint.hart_interrupts([3, 7])?;
             clint.compatible(&["sifive,clint0", "riscv,clint0"])
         })
+    }
+
+    fn pci(&mut self, ram_size: u64) -> Result<()> {
+        const SLOT_SHIFT: usize = 11;
+        let mut wires = Vec::new();
+        for (slot, pin) in (0..Intx::LINES).flat_map(|slot| (0..Intx::LINES).map(move |pin| (slot, pin))) {
+            let source = layout::PCI_IRQ + Intx::line_of(slot, pin) as u32;
+            wires.extend([(slot as u32) << SLOT_SHIFT, 0, 0, pin as u32 + 1, self.plic_phandle(), source]);
+        }
+        self.fdt.property_array_u32("interrupt-map-mask", &[3 << SLOT_SHIFT, 0, 0, 7])?;
+        self.fdt.property_array_u32("interrupt-map", &wires)?;
+        let [low, high] = layout::pci_memory(ram_size);
+        let mut ranges = Vec::new();
+        // The spaces are I/O, 32-bit memory and 64-bit memory.
+        for (space, on_bus, window) in [(1, 0, layout::PCI_IO), (2, low.base.0, low), (3, high.base.0, high)] {
+            ranges.extend(u32::to_be_bytes(space << 24));
+            ranges.extend([on_bus, window.base.0, window.len].into_iter().flat_map(u64::to_be_bytes));
+        }
+        self.fdt.property("ranges", &ranges)?;
+        self.fdt.property_null("dma-coherent")?;
+        self.fdt.property_array_u32("bus-range", &[0, 0xff])?;
+        self.fdt.property_u32("linux,pci-domain", 0)?;
+        self.fdt.property_string("device_type", "pci")?;
+        self.fdt.property_u32("#interrupt-cells", 1)?;
+        self.cells(3, 2)?;
+        self.compatible(&["pci-host-ecam-generic"])
     }
 
     fn node(&mut self, name: &str, contents: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {

@@ -11,6 +11,7 @@ mod handoff;
 mod harts;
 pub mod layout;
 mod load;
+mod pcie;
 mod processor;
 mod rom;
 mod stopped;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use board::{Board, Boot};
-pub use config::{Config, Engine, Firmware, Kernel, Serial, Virtio, VirtioKind};
+pub use config::{Config, Engine, Firmware, Kernel, Place, Serial, Virtio, VirtioKind};
 pub use control::{Control, Ended, Event, Reason, Status, Subscription};
 pub use load::device_tree;
 pub use stopped::{Judge, Probe, Stopped};

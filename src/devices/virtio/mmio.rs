@@ -51,7 +51,7 @@ pub struct VirtioMmio {
 
 impl VirtioMmio {
     pub fn new(version: MmioVersion, device: Box<dyn VirtioDevice>, ram: Arc<Ram>, irq: IrqLine) -> Self {
-        let transport = Some(Transport::new(device, version == MmioVersion::Legacy, ram, irq));
+        let transport = Some(Transport::new(device, ram, irq));
         Self { version, registers: Registers::new(transport.as_ref()), transport }
     }
 
@@ -73,7 +73,7 @@ impl VirtioMmio {
         match register {
             VIRTIO_MMIO_DEVICE_ID => transport.device.id(),
             VIRTIO_MMIO_DEVICE_FEATURES => match registers.device_features_sel {
-                word @ (0 | 1) => half(transport.offered_features(), word == 1),
+                word @ (0 | 1) => half(transport.offered_features(legacy), word == 1),
                 _ => 0,
             },
             VIRTIO_MMIO_QUEUE_NUM_MAX => ring.map_or(0, |_| MAX_QUEUE_SIZE.into()),
@@ -104,7 +104,7 @@ impl VirtioMmio {
                 if let word @ (0 | 1) = registers.driver_features_sel {
                     let mut features = transport.state.features;
                     set_half(&mut features, word == 1, value);
-                    transport.set_features(features);
+                    transport.set_features(features, self.version == MmioVersion::Legacy);
                 }
             }
             VIRTIO_MMIO_GUEST_PAGE_SIZE => registers.guest_page_shift = value.trailing_zeros() % u32::BITS,

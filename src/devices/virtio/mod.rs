@@ -9,6 +9,7 @@ mod chain;
 mod driver;
 mod mmio;
 mod net;
+mod pci;
 mod queue;
 mod rng;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use block::VirtioBlock;
 pub use chain::{Buffers, Chain, GuestSlice, Reader, Writer};
 pub use mmio::{MmioVersion, VirtioMmio};
 pub use net::{NetFeatures, VirtioNet};
+pub use pci::{PciMode, VirtioPci};
 pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
 pub use rng::VirtioRng;
 

@@ -76,6 +76,10 @@ impl Default for Ring {
 }
 
 impl Ring {
+    pub fn size(&self) -> u16 {
+        self.size
+    }
+
     pub fn set_size(&mut self, size: u32) {
         if (1..=MAX_QUEUE_SIZE.into()).contains(&size) {
             self.size = size as u16;

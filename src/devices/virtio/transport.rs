@@ -35,7 +35,6 @@ pub(super) struct State {
 pub(super) struct Transport {
     pub state: State,
     pub device: Box<dyn VirtioDevice>,
-    legacy: bool,
     ram: Arc<Ram>,
     irq: IrqLine,
 }
@@ -47,8 +46,8 @@ impl State {
 }
 
 impl Transport {
-    pub fn new(device: Box<dyn VirtioDevice>, legacy: bool, ram: Arc<Ram>, irq: IrqLine) -> Self {
-        Self { state: State::new(&*device), device, legacy, ram, irq }
+    pub fn new(device: Box<dyn VirtioDevice>, ram: Arc<Ram>, irq: IrqLine) -> Self {
+        Self { state: State::new(&*device), device, ram, irq }
     }
 
     pub fn reset(&mut self) {
@@ -57,13 +56,14 @@ impl Transport {
         self.irq.set(false);
     }
 
-    pub fn offered_features(&self) -> u64 {
+    /// What a driver sees through the legacy interface, or else through the modern one.
+    pub fn offered_features(&self, legacy: bool) -> u64 {
         let all = self.device.features() | RING_FEATURES;
-        if self.legacy { (all | LEGACY_FEATURES) & u64::from(u32::MAX) } else { all | MODERN_FEATURES }
+        if legacy { (all | LEGACY_FEATURES) & u64::from(u32::MAX) } else { all | MODERN_FEATURES }
     }
 
-    pub fn set_features(&mut self, features: u64) {
-        self.state.features = features & self.offered_features();
+    pub fn set_features(&mut self, features: u64, legacy: bool) {
+        self.state.features = features & self.offered_features(legacy);
         self.device.set_features(self.state.features);
     }
 
@@ -77,6 +77,12 @@ impl Transport {
             state.started = true;
             self.service();
         }
+    }
+
+    /// Leaves the queues alone until the driver next says that it is ready, or notifies.
+    pub fn stop(&mut self) {
+        self.state.status &= !VIRTIO_CONFIG_S_DRIVER_OK;
+        self.state.started = false;
     }
 
     pub fn acknowledge(&mut self, causes: u32) {
