@@ -16,6 +16,7 @@ use std::ops::Range;
 
 pub use disk::{Cache, Disk, DiskOptions, OpenError};
 pub use format::Format;
+pub use qcow2::{NEW_CLUSTER_SIZE, create_qcow2};
 
 pub use crate::host::buffer::Buffer;
 

@@ -29,7 +29,7 @@ const BITMAPS: u64 = 1 << 0;
 const BACKING_FORMAT_EXTENSION: u64 = 0xe279_2aca;
 
 const V2_HEADER_LENGTH: u64 = 72;
-const V3_HEADER_LENGTH: u64 = 104;
+pub const V3_HEADER_LENGTH: u64 = 104;
 
 /// The limits are QEMU's.
 pub const MAX_L1_BYTES: u64 = 32 << 20;

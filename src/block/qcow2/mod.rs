@@ -5,6 +5,7 @@
 
 mod cache;
 mod compressed;
+mod create;
 mod entry;
 mod header;
 mod read;
@@ -17,6 +18,7 @@ use std::io;
 
 use cache::TableCache;
 use compressed::Unpacked;
+pub use create::{NEW_CLUSTER_SIZE, create_qcow2};
 pub use header::Header;
 use refcount::Refcounts;
 use survey::Survey;
