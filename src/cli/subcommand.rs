@@ -1,14 +1,38 @@
 //! `hartwell WORD …`: the commands that QEMU does not have. These use ordinary options, parsed by `clap`.
 
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::host::quit;
+use crate::image::{self, Mirror, Options, PackageName};
 
 /// A variant here is a subcommand, and its comment is its line in `-help`.
 #[derive(Parser)]
 #[command(name = "hartwell", bin_name = "hartwell", no_binary_name = true)]
-enum Command {}
+enum Command {
+    /// Build a guest image
+    #[command(subcommand)]
+    Image(Image),
+}
+
+#[derive(Subcommand)]
+enum Image {
+    /// Build a small Debian 13 guest, with its kernel, initrd, OpenSBI and U-Boot
+    Debian {
+        /// The folder to make. If it exists, it must be empty
+        out: PathBuf,
+        /// More packages to install, separated by commas or spaces
+        #[arg(long, value_name = "PACKAGES")]
+        include: Vec<String>,
+        /// The Debian archive. Default: the host's if that is Debian, or else Debian's own
+        #[arg(long, value_name = "URL")]
+        mirror: Option<Mirror>,
+    },
+}
 
 pub fn exists(word: &OsStr) -> bool {
     word.to_str().is_some_and(Command::has_subcommand)
@@ -23,7 +47,24 @@ pub fn summaries() -> Vec<(String, String)> {
 /// Returns the exit status.
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     match Command::try_parse_from(arguments) {
-        Ok(command) => match command {},
-        Err(error) => error.exit(),
+        Ok(Command::Image(Image::Debian { out, include, mirror })) => {
+            build_image(&out, &Options { include: package_names(&include)?, mirror }).map(|()| 0)
+        }
+        // Unlike `error.exit()`, this gives a mistake the status that it has among QEMU's flags.
+        Err(error) => {
+            let _ = error.print();
+            Ok(error.use_stderr().into())
+        }
     }
+}
+
+fn package_names(lists: &[String]) -> Result<Vec<PackageName>> {
+    let names = lists.iter().flat_map(|list| list.split(',')).flat_map(str::split_whitespace);
+    names.map(|name| name.parse().map_err(|reason| anyhow!("--include {name}: {reason}"))).collect()
+}
+
+fn build_image(out: &Path, options: &Options) -> Result<()> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    quit::on_signal(|| INTERRUPTED.store(true, Ordering::Relaxed)).context("cannot handle signals")?;
+    image::build_debian(out, options, &INTERRUPTED)
 }
