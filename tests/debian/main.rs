@@ -1,0 +1,11 @@
+//! Tests that boot Debian. They share one image, which the binary under test builds (see `image`), and drive the
+//! guest through its console (see `guest`).
+
+mod boot;
+mod builder;
+mod contents;
+mod guest;
+mod image;
+mod network;
+
+const HARTWELL: &str = env!("CARGO_BIN_EXE_hartwell");
