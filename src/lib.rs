@@ -6,6 +6,7 @@ pub mod block;
 pub mod bus;
 pub mod chardev;
 pub mod cli;
+pub mod commands;
 pub mod cpu;
 pub mod devices;
 pub mod float;

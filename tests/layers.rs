@@ -18,6 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["sbi"],
     &["machine"],
     &["inspect"],
+    &["commands"],
     &["gdb", "monitor", "script", "image"],
     &["cli"],
 ];
