@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::progress::{Log, Progress};
 use crate::block::{Cache, DiskOptions, Format};
-use crate::machine::{Config, Kernel, Machine, Serial, Virtio, VirtioKind};
+use crate::machine::{Config, Kernel, Machine, Place, Serial, Virtio, VirtioKind};
 
 /// The raw disk that becomes the image.
 pub const DISK: &str = "image.raw";
@@ -56,7 +56,7 @@ fn config(work: &Path, console: &Path) -> Result<Config> {
         }),
         no_reboot: true,
         serial: Serial::File(console.into()),
-        devices: devices.map(|kind| Virtio { slot: None, kind }).into(),
+        devices: devices.map(|kind| Virtio { place: Place::Mmio(None), kind }).into(),
         ..Config::default()
     })
 }
