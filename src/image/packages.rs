@@ -75,7 +75,11 @@ pub fn fetch(work: &Path, options: &Options, progress: &Progress) -> Result<()> 
     // This variant runs nothing from the packages, so the checks that guard against that do not apply.
     command.args(["--mode=chrootless", "--variant=extract", "--skip=check/qemu,check/chrootless"]);
     command.args(["--architectures=riscv64", "--format=directory", "--verbose", "--skip=check/signed-by,cleanup"]);
-    command.args([format!("--keyring={KEYRING}"), format!("--include=?essential,{}", base.join(","))]);
+    command.args([
+        format!("--keyring={KEYRING}"),
+        "--include=?essential".into(),
+        format!("--include={}", base.join(",")),
+    ]);
     command.arg(format!(r#"--extract-hook=sh "$1/../recipe/fetch" {}"#, all.join(" ")));
     // mmdebstrap reads none of the host's settings for apt.
     let proxies = ask("apt-config", &["dump", "--no-empty", "Acquire::http::Proxy", "Acquire::https::Proxy"]);
