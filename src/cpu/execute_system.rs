@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Cause, Exception, Hart, Privilege, Stop, envcfg, status};
+use super::{Access, Cause, Exception, Hart, Privilege, Stop, envcfg, status};
 use crate::bus::VirtAddr;
-use crate::isa::{System, X};
+use crate::isa::{Extension, System, X};
 
 impl Hart {
     pub(super) fn execute_system(&mut self, op: System, next: u64) -> Result<u64, Exception> {
@@ -34,7 +34,8 @@ impl Hart {
                 return Ok(self.leave_trap(Privilege::Supervisor));
             }
             System::Wfi => {
-                Exception::require(state.supervises(status::TW))?;
+                let next_below_machine = !self.platform.extensions.has(Extension::S) && !state.status(status::TW);
+                Exception::require(state.supervises(status::TW) || next_below_machine)?;
                 state.waiting = true;
             }
             System::Pause { unbounded } => {
@@ -47,6 +48,21 @@ impl Hart {
                 Exception::require(state.supervises(status::TVM))?;
                 let [address, asid] = [address, asid].map(|register| (register != X::ZERO).then(|| state.x(register)));
                 self.fence_translations(address.map(VirtAddr), asid.map(|asid| asid as u16));
+            }
+            System::OrderInvalidations => Exception::require(state.privilege != Privilege::User)?,
+            System::AlignedJump { link, base, offset } => {
+                let target = state.x(base).wrapping_add(offset as u64) & !1;
+                Access::Fetch.require_aligned(VirtAddr(target), 4)?;
+                state.set_x(link, next);
+                return Ok(target);
+            }
+            System::MisalignedBranch { condition, a, b, offset } => {
+                if condition.holds(state.x(a), state.x(b)) {
+                    return Err(Exception {
+                        cause: Cause::FetchMisaligned,
+                        tval: state.pc.wrapping_add(offset as u64),
+                    });
+                }
             }
             System::ManageBlock { base, invalidate } => {
                 Exception::require(state.environment_allows(if invalidate { envcfg::CBIE } else { envcfg::CBCFE }))?;

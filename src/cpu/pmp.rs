@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{Access, Hart, Privilege, State};
 use crate::bus::PhysAddr;
+use crate::isa::{CsrName, Extension};
 
-pub const ENTRIES: usize = 16;
+pub const ENTRIES: usize = CsrName::named("pmpaddr").count as usize;
 
 const R: u8 = 1;
 const W: u8 = 2;
@@ -88,7 +89,11 @@ impl Hart {
     }
 
     pub(super) fn pmp_changed(&mut self) {
-        self.pmp = Regions::of(&self.core.state);
+        self.pmp = if self.platform.extensions.has(Extension::Pmp) {
+            Regions::of(&self.core.state)
+        } else {
+            Regions(vec![(0..u64::MAX, R | W | X)])
+        };
         self.core.tlb.flush_machine();
         self.flush_tlb();
     }

@@ -1,6 +1,7 @@
 //! A hart's registers as a debugger names, reads and writes them.
 
 use super::{Hart, Privilege, csr, status};
+use crate::isa::{self, Extension};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Register {
@@ -13,15 +14,8 @@ pub enum Register {
 }
 
 impl Register {
-    pub const X_NAMES: [&str; 32] = [
-        "zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1", "a0", "a1", "a2", "a3", "a4", "a5", "a6", "a7",
-        "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11", "t3", "t4", "t5", "t6",
-    ];
-    pub const F_NAMES: [&str; 32] = [
-        "ft0", "ft1", "ft2", "ft3", "ft4", "ft5", "ft6", "ft7", "fs0", "fs1", "fa0", "fa1", "fa2", "fa3", "fa4", "fa5",
-        "fa6", "fa7", "fs2", "fs3", "fs4", "fs5", "fs6", "fs7", "fs8", "fs9", "fs10", "fs11", "ft8", "ft9", "ft10",
-        "ft11",
-    ];
+    pub const X_NAMES: [&str; 32] = isa::X_NAMES;
+    pub const F_NAMES: [&str; 32] = isa::F_NAMES;
 
     /// Takes `x5`, `t0`, `f1`, `ft1`, `pc`, `priv` or the name of a CSR.
     pub fn named(name: &str) -> Option<Self> {
@@ -46,7 +40,7 @@ impl Hart {
         match register {
             Register::X(index) => state.x.get(index).copied(),
             Register::Pc => Some(state.pc),
-            Register::F(index) => state.f.get(index).copied(),
+            Register::F(index) => state.f.get(index).copied().filter(|_| self.platform.extensions.has(Extension::F)),
             Register::Csr(number) => self.peek_csr(number),
             Register::Privilege => Some(state.privilege as u64),
         }
@@ -58,16 +52,20 @@ impl Hart {
             return Some(());
         }
         let floats_were_on = self.core.state.status(status::FS);
-        let state = &mut self.core.state;
+        let (state, extensions) = (&mut self.core.state, self.platform.extensions);
         match register {
             Register::X(0) => {}
             Register::X(index) => state.x[index] = value,
-            Register::Pc => (state.pc, state.waiting) = (value & !1, false),
+            Register::Pc => (state.pc, state.waiting) = (value - value % extensions.instruction_alignment(), false),
             Register::F(index) => state.f[index] = value,
             Register::Csr(number) => self.poke_csr(number, value),
             Register::Privilege => {
-                let all = [Privilege::User, Privilege::Supervisor, Privilege::Machine];
-                state.privilege = all.into_iter().find(|&privilege| privilege as u64 == value)?;
+                state.privilege = match value {
+                    0 if extensions.has(Extension::U) => Privilege::User,
+                    1 if extensions.has(Extension::S) => Privilege::Supervisor,
+                    3 => Privilege::Machine,
+                    _ => return None,
+                };
             }
         }
         if matches!(register, Register::F(_) | Register::Csr(csr::FFLAGS..=csr::FCSR)) {

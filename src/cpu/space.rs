@@ -2,9 +2,10 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::walk::{A, D, PPN, R, RESERVED, U, V, W, X, levels, shift};
+use super::walk::{A, D, PPN, R, U, V, W, X, frame, high_bits_are_legal, levels, shift};
 use super::{Hart, Platform, Privilege};
 use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
+use crate::isa::Extensions;
 
 /// A page table may lead back into itself, so a listing reads no more entries than this.
 const LISTING_LIMIT: usize = 1 << 24;
@@ -24,12 +25,13 @@ pub struct PageEntry {
     /// Zero for the tables of 4 KiB pages.
     pub level: u32,
     pub bits: u64,
+    extensions: Extensions,
 }
 
 impl PageEntry {
     /// The page or the next table.
     pub fn target(&self) -> PhysAddr {
-        PhysAddr((self.bits >> 10 & PPN) * PAGE_SIZE)
+        PhysAddr(frame(self.bits, self.slot) * PAGE_SIZE)
     }
 
     /// How many bytes of the address space it decides.
@@ -46,7 +48,7 @@ impl PageEntry {
         let flaws = [
             (self.bits & V == 0, "the entry is not valid"),
             (self.bits & (R | W) == W, "the entry is writable but not readable"),
-            (self.bits & RESERVED != 0, "the entry has reserved bits set"),
+            (!high_bits_are_legal(self.bits, self.level, self.extensions), "the entry has reserved bits set"),
             (self.is_leaf() && !self.target().0.is_multiple_of(self.size()), "the superpage is misaligned"),
             (!self.is_leaf() && self.level == 0, "the last level holds a pointer"),
             (!self.is_leaf() && self.bits & (U | A | D) != 0, "a pointer has U, A or D set"),
@@ -146,7 +148,12 @@ impl<'a> AddressSpace<'a> {
 
     fn entry(&self, table: PhysAddr, level: u32, index: u64) -> Option<PageEntry> {
         let (ram, slot) = (&self.platform.ram, table + 8 * index);
-        Some(PageEntry { slot, level, bits: ram.load(ram.offset_of(slot, 8).ok()?, 8) })
+        Some(PageEntry {
+            slot,
+            level,
+            bits: ram.load(ram.offset_of(slot, 8).ok()?, 8),
+            extensions: self.platform.extensions,
+        })
     }
 
     fn canonical(&self, address: u64) -> VirtAddr {

@@ -52,6 +52,7 @@ pub mod envcfg {
     pub const CBCFE: u64 = 1 << 6;
     pub const CBZE: u64 = 1 << 7;
     pub const ADUE: u64 = 1 << 61;
+    pub const PBMTE: u64 = 1 << 62;
     pub const STCE: u64 = 1 << 63;
 }
 
@@ -138,15 +139,23 @@ pub struct State {
 impl State {
     /// `steps` goes on through a reset, while the counters that the guest sees start again.
     pub fn at_reset(entry: PhysAddr, extensions: Extensions, steps: u64) -> Self {
+        let with = |extension, bits| if extensions.has(extension) { bits } else { 0 };
+        let without = |extension, bits| if extensions.has(extension) { 0 } else { bits };
         Self {
             steps,
             mcycle: steps.wrapping_neg(),
             minstret: steps.wrapping_neg(),
             pc: entry.0,
             privilege: Privilege::Machine,
-            mstatus: status::UXL_64 | status::SXL_64,
+            mstatus: with(Extension::U, status::UXL_64)
+                | with(Extension::S, status::SXL_64)
+                | without(Extension::U, status::MPP),
             // As in QEMU: kernels that never set the A and D bits rely on it.
-            menvcfg: if extensions.has(Extension::Svadu) { envcfg::ADUE } else { 0 },
+            menvcfg: with(Extension::Svadu, without(Extension::Svade, envcfg::ADUE))
+                | with(Extension::Svpbmt, envcfg::PBMTE),
+            // Without S-mode these cannot be reached, and withhold nothing from U-mode.
+            senvcfg: without(Extension::S, !0),
+            scounteren: without(Extension::S, !0),
             stimecmp: u64::MAX,
             ..Self::zeroed()
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::interrupt::{MEI, MSI, MTI, SEI, SSI, STI};
 use super::{Hart, Privilege, State, Trap, envcfg, status};
+use crate::isa::Extension;
 
 /// Exception codes, as in `mcause`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +132,8 @@ impl Hart {
         };
         let restored = if state.status(previous_enable) { enable } else { 0 };
         let mprv = if to == Privilege::Machine { 0 } else { status::MPRV };
-        state.set_status(enable | previous_enable | previous_privilege | mprv, restored | previous_enable);
+        let lowered = if self.platform.extensions.has(Extension::U) { previous_privilege } else { 0 };
+        state.set_status(enable | previous_enable | lowered | mprv, restored | previous_enable);
         state.privilege = to;
         state.reservation = 0;
         self.record_return();

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use super::tlb::Lifetime;
 use super::{Access, Exception, Hart, Mode, Privilege, envcfg, status};
 use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
+use crate::isa::{Extension, Extensions};
 
 pub(super) const V: u64 = 1;
 pub(super) const R: u64 = 1 << 1;
@@ -14,20 +15,37 @@ pub(super) const U: u64 = 1 << 4;
 const G: u64 = 1 << 5;
 pub(super) const A: u64 = 1 << 6;
 pub(super) const D: u64 = 1 << 7;
-pub(super) const RESERVED: u64 = !0 << 54;
+const PBMT: u64 = 3 << 61;
+const N: u64 = 1 << 63;
+/// Clear in an ordinary entry.
+const HIGH_BITS: u64 = !0 << 54;
 pub(super) const PPN: u64 = (1 << 44) - 1;
 
 const SHORTCUTS: usize = 256;
 /// More superpages than this in the TLB, and it is flushed.
 const SUPERPAGE_LIMIT: usize = 1 << 16;
 
-/// How many levels the page table has under this `satp`: zero without paging. None if the mode is not implemented.
+/// How many levels the page table has under this `satp`: zero without paging. None if the mode is reserved.
 pub(super) fn levels(satp: u64) -> Option<u32> {
     match satp >> 60 {
         0 => Some(0),
         mode @ 8..=10 => Some(mode as u32 - 5),
         _ => None,
     }
+}
+
+/// The physical page number in the entry at `slot`. Each of the sixteen entries of a 64 KiB page has its own part.
+pub(super) fn frame(pte: u64, slot: PhysAddr) -> u64 {
+    let number = pte >> 10 & PPN;
+    if pte & N == 0 { number } else { number & !15 | (slot.0 / 8 % 16) }
+}
+
+/// Whether an entry's high bits are all ones that Svnapot and Svpbmt define. Memory types change nothing here.
+pub(super) fn high_bits_are_legal(pte: u64, level: u32, extensions: Extensions) -> bool {
+    let napot = extensions.has(Extension::Svnapot) && level == 0 && pte >> 10 & 15 == 8;
+    let typed = extensions.has(Extension::Svpbmt) && pte & PBMT != PBMT;
+    let legal = if napot { N } else { 0 } | if typed { PBMT } else { 0 };
+    pte & HIGH_BITS & !(if pte & (R | X) != 0 { legal } else { 0 }) == 0
 }
 
 fn asid(satp: u64) -> u16 {
@@ -117,10 +135,15 @@ impl Hart {
             let ram = &self.platform.ram;
             let offset = ram.offset_of(slot, 8).ok().filter(|_| rights.allow(Access::Read)).ok_or(access_fault)?;
             let mut pte = ram.load(offset, 8);
-            if pte & V == 0 || pte & (R | W) == W || pte & RESERVED != 0 {
+            if pte & V == 0 || pte & (R | W) == W {
                 return Err(page_fault);
             }
-            let (target, global) = (PhysAddr((pte >> 10) * PAGE_SIZE), at.global || pte & G != 0);
+            let frame = if pte & HIGH_BITS == 0 {
+                pte >> 10
+            } else {
+                self.extended_frame(pte, slot, at.level).ok_or(page_fault)?
+            };
+            let (target, global) = (PhysAddr(frame * PAGE_SIZE), at.global || pte & G != 0);
             if pte & (R | X) == 0 {
                 if at.level == 0 || pte & (U | A | D) != 0 {
                     return Err(page_fault);
@@ -134,7 +157,7 @@ impl Hart {
             }
             let needed = if access == Access::Write { A | D } else { A };
             if pte & needed != needed {
-                if self.core.state.menvcfg & envcfg::ADUE == 0 {
+                if !self.updates_entries() {
                     return Err(page_fault);
                 } else if !rights.allow(Access::Write) {
                     return Err(access_fault);
@@ -155,6 +178,18 @@ impl Hart {
                 lifetime,
             });
         }
+    }
+
+    #[cold]
+    fn extended_frame(&self, pte: u64, slot: PhysAddr, level: u32) -> Option<u64> {
+        let enabled = pte & PBMT == 0 || self.core.state.menvcfg & envcfg::PBMTE != 0;
+        (enabled && high_bits_are_legal(pte, level, self.platform.extensions)).then(|| frame(pte, slot))
+    }
+
+    /// Whether the hart sets A and D itself. As in QEMU, it does when it has neither extension.
+    fn updates_entries(&self) -> bool {
+        let has = |extension| self.platform.extensions.has(extension);
+        self.core.state.menvcfg & envcfg::ADUE != 0 || !has(Extension::Svadu) && !has(Extension::Svade)
     }
 
     fn leaf_allows(&self, pte: u64, access: Access, mode: Mode) -> bool {
@@ -185,9 +220,11 @@ impl Hart {
     }
 
     /// The TLB holds one address space, so a switch drops all but the global entries.
+    /// Without even Sv39, `satp` is always zero.
     pub(super) fn write_satp(&mut self, satp: u64) {
         let old = self.core.state.satp;
-        if levels(satp).is_some() && satp != old {
+        let has = |levels: u32| self.platform.extensions.has(Extension::PAGING[levels.saturating_sub(3) as usize]);
+        if levels(satp).is_some_and(has) && satp != old {
             self.core.state.satp = satp;
             if levels(satp) == levels(old) { self.flush_local() } else { self.flush_tlb() }
         }

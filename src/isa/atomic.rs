@@ -1,4 +1,4 @@
-//! A: atomic memory operations. Zawrs: waiting on a reservation.
+//! A, which is Zalrsc and Zaamo: reservations and atomic memory operations. Zawrs: waiting on a reservation.
 
 use super::Amo::{Combine, Swap};
 use super::decode::{Row, row};
@@ -15,9 +15,12 @@ macro_rules! both_widths {
     };
 }
 
-pub const A: &[Row] = both_widths! {
-    "lr"      "00010" "00000" |f| Op::LoadReserved { width: width(f), rd: f.rd(), base: f.rs1(), release: release(f) };
-    "sc"      "00011" "....." |f| Op::StoreConditional { width: width(f), rd: f.rd(), base: f.rs1(), src: f.rs2() };
+pub const ZALRSC: &[Row] = both_widths! {
+    "lr" "00010" "00000" |f| Op::LoadReserved { width: width(f), rd: f.rd(), base: f.rs1(), release: release(f) };
+    "sc" "00011" "....." |f| Op::StoreConditional { width: width(f), rd: f.rd(), base: f.rs1(), src: f.rs2() };
+};
+
+pub const ZAAMO: &[Row] = both_widths! {
     "amoswap" "00001" "....." |f| amo(f, Swap);
     "amoadd"  "00000" "....." |f| amo(f, Combine(Alu::Add));
     "amoxor"  "00100" "....." |f| amo(f, Combine(Alu::Xor));

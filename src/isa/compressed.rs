@@ -1,5 +1,7 @@
-//! C: each compressed instruction is short for a 32-bit one.
+//! C, which is Zca and Zcd, and Zcb: each compressed instruction is short for a 32-bit one.
 
+use super::Extension::{Zca, Zcb, Zcd};
+use super::Extensions;
 use super::fields::Fields;
 
 const LOAD: u32 = 0x03;
@@ -16,9 +18,47 @@ const EBREAK: u32 = 0x0010_0073;
 const RA: u32 = 1;
 const SP: u32 = 2;
 
-/// The 32-bit form, unless the encoding is reserved.
-pub fn expand(half: u16) -> Option<u32> {
+/// The 32-bit form, unless the encoding is reserved or belongs to an extension that the hart lacks.
+pub fn expand(half: u16, extensions: Extensions) -> Option<u32> {
     let c = Fields(half.into());
+    match (c.bits(1, 0), c.bits(15, 13)) {
+        (0, 4) => zcb_memory(c).filter(|_| extensions.has(Zcb)),
+        (1, 4) if c.bits(12, 10) == 7 && c.bits(6, 6) == 1 => zcb_arithmetic(c).filter(|_| extensions.has(Zcb)),
+        (0 | 2, 1 | 5) => standard(c).filter(|_| extensions.has(Zcd)),
+        _ => standard(c),
+    }
+    .filter(|_| extensions.has(Zca))
+}
+
+fn zcb_memory(c: Fields) -> Option<u32> {
+    let (base, data) = (8 + c.bits(9, 7), 8 + c.bits(4, 2));
+    let (offset, low_bit) = (c.bits(5, 5) << 1, c.bits(6, 6));
+    Some(match (c.bits(12, 10), low_bit) {
+        (0, _) => i_type(LOAD, 4, data, base, offset | low_bit),
+        (1, 0) => i_type(LOAD, 5, data, base, offset),
+        (1, _) => i_type(LOAD, 1, data, base, offset),
+        (2, _) => s_type(STORE, 0, base, data, offset | low_bit),
+        (3, 0) => s_type(STORE, 1, base, data, offset),
+        _ => return None,
+    })
+}
+
+fn zcb_arithmetic(c: Fields) -> Option<u32> {
+    let rd = 8 + c.bits(9, 7);
+    let (opcode, funct3, imm) = match c.bits(5, 2) {
+        rs2 @ 0..8 => (OP, 0, 1 << 5 | (8 + rs2)), // mul
+        8 => (OP_IMM, 7, 0xff),                    // zext.b
+        9 => (OP_IMM, 1, 0x604),                   // sext.b
+        10 => (OP_32, 4, 0x080),                   // zext.h
+        11 => (OP_IMM, 1, 0x605),                  // sext.h
+        12 => (OP_32, 0, 0x080),                   // zext.w
+        13 => (OP_IMM, 4, 0xfff),                  // not
+        _ => return None,
+    };
+    Some(i_type(opcode, funct3, rd, rd, imm))
+}
+
+fn standard(c: Fields) -> Option<u32> {
     // Moves bits `high` down to `low` so that the lowest lands at `to`.
     let at = |high, low, to: u32| c.bits(high, low) << to;
     let sign = |from: u32| c.bits(12, 12).wrapping_neg() << from;

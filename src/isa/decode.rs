@@ -1,7 +1,8 @@
 //! Finds an instruction's row in the table.
 
 use super::fields::Fields;
-use super::{Extension, Extensions, Op, atomic, base, bitmanip, compressed, floating, multiply, system};
+use super::{Condition, CsrName, Extension, Extensions, Op, System, X};
+use super::{atomic, base, bitmanip, compressed, floating, multiply, system};
 
 /// One instruction.
 pub struct Row {
@@ -10,6 +11,17 @@ pub struct Row {
     pub mask: u32,
     pub bits: u32,
     meaning: fn(Fields) -> Op,
+}
+
+impl Row {
+    pub(super) fn meaning(&self, word: u32) -> Op {
+        (self.meaning)(Fields(word))
+    }
+
+    /// Whether any of these bits belongs to an operand.
+    pub(super) fn takes(&self, field: u32) -> bool {
+        field & !self.mask != 0
+    }
 }
 
 /// `pattern` runs from bit 31 down to bit 0, with a dot for each bit of an operand.
@@ -31,9 +43,13 @@ pub(super) const fn row(mnemonic: &'static str, pattern: &str, meaning: fn(Field
 const TABLE: &[(&[Extension], &[Row])] = &[
     (&[Extension::Zihintpause], system::ZIHINTPAUSE),
     (&[Extension::I], base::I),
-    (&[Extension::I], system::PRIVILEGED),
-    (&[Extension::M], multiply::M),
-    (&[Extension::A], atomic::A),
+    (&[Extension::I], system::MACHINE),
+    (&[Extension::S], system::SUPERVISOR),
+    (&[Extension::Svinval], system::SVINVAL),
+    (&[Extension::Zmmul], multiply::ZMMUL),
+    (&[Extension::M], multiply::DIVISION),
+    (&[Extension::Zalrsc], atomic::ZALRSC),
+    (&[Extension::Zaamo], atomic::ZAAMO),
     (&[Extension::F], floating::F_ROWS),
     (&[Extension::D], floating::D_ROWS),
     (&[Extension::D], floating::D_ONLY),
@@ -89,32 +105,28 @@ impl Decoder {
 
     /// The meaning of an instruction. The upper half of a compressed one is ignored.
     pub fn decode(&self, bits: u32) -> Op {
-        self.find(bits).map_or(Op::Illegal, |(row, word)| (row.meaning)(Fields(word)))
+        self.find(bits).map_or(Op::Illegal, |(row, word)| self.restrict(row.meaning(word)))
+    }
+
+    /// Settles here what depends on the hart's extensions, so that neither engine has to ask.
+    fn restrict(&self, op: Op) -> Op {
+        let misaligned = |condition, a, b, offset| Op::System(System::MisalignedBranch { condition, a, b, offset });
+        match op {
+            Op::Csr { csr, .. } if !CsrName::exists(csr, self.extensions) => Op::Illegal,
+            _ if self.extensions.instruction_alignment() == 2 => op,
+            Op::JumpReg { link, base, offset } => Op::System(System::AlignedJump { link, base, offset: offset as i16 }),
+            Op::Jump { offset, .. } if offset % 4 != 0 => misaligned(Condition::Eq, X::ZERO, X::ZERO, offset),
+            Op::Branch { condition, a, b, offset } if offset % 4 != 0 => misaligned(condition, a, b, offset),
+            _ => op,
+        }
     }
 
     /// An instruction's row and its 32-bit form.
     pub fn find(&self, bits: u32) -> Option<(&'static Row, u32)> {
         let word = match length(bits) {
             4 => bits,
-            _ if self.extensions.has(Extension::C) => compressed::expand(bits as u16)?,
-            _ => return None,
+            _ => compressed::expand(bits as u16, self.extensions)?,
         };
         self.buckets[bucket(word)].iter().find(|row| word & row.mask == row.bits).map(|&row| (row, word))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_hints_overlap_other_rows() {
-        let rows: Vec<_> = rows(Extensions::default()).collect();
-        let mut overlaps = Vec::new();
-        for (index, a) in rows.iter().enumerate() {
-            let later = rows[index + 1..].iter().filter(|b| (a.bits ^ b.bits) & a.mask & b.mask == 0);
-            overlaps.extend(later.map(|b| (a.mnemonic, b.mnemonic)));
-        }
-        assert_eq!(overlaps, [("pause", "fence"), ("fence.tso", "fence")]);
     }
 }

@@ -7,7 +7,9 @@ mod atomic;
 mod base;
 mod bitmanip;
 mod compressed;
+mod csr;
 mod decode;
+mod disassemble;
 mod extension;
 mod fields;
 mod floating;
@@ -16,6 +18,11 @@ mod op;
 mod system;
 
 pub use alu::Alu;
+pub use csr::CsrName;
 pub use decode::{Decoder, Row, length, rows};
+pub use disassemble::{F_NAMES, X_NAMES, disassemble};
 pub use extension::{Extension, Extensions};
 pub use op::{Amo, Condition, CsrOp, F, Float, FloatOp, Op, Operand, Precision, Sign, System, Width, X};
+
+#[cfg(test)]
+mod tests;

@@ -204,6 +204,21 @@ pub enum System {
         address: X,
         asid: X,
     },
+    /// Does nothing, but not in U-mode.
+    OrderInvalidations,
+    /// `jalr` on a hart without compressed instructions. It traps unless its target is a multiple of four.
+    AlignedJump {
+        link: X,
+        base: X,
+        offset: i16,
+    },
+    /// On such a hart, a branch or `jal` whose offset is not a multiple of four. It traps if it is taken.
+    MisalignedBranch {
+        condition: Condition,
+        a: X,
+        b: X,
+        offset: i32,
+    },
     /// Cleans, flushes or invalidates a cache block.
     ManageBlock {
         base: X,

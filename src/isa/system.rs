@@ -4,11 +4,21 @@ use super::decode::{Row, row};
 use super::fields::Fields;
 use super::{CsrOp, Op, Operand, System};
 
-pub const PRIVILEGED: &[Row] = &[
-    row("sret", "0001000 00010 00000 000 00000 1110011", |_| Op::System(System::Sret)),
+pub const MACHINE: &[Row] = &[
     row("mret", "0011000 00010 00000 000 00000 1110011", |_| Op::System(System::Mret)),
     row("wfi", "0001000 00101 00000 000 00000 1110011", |_| Op::System(System::Wfi)),
+];
+
+pub const SUPERVISOR: &[Row] = &[
+    row("sret", "0001000 00010 00000 000 00000 1110011", |_| Op::System(System::Sret)),
     row("sfence.vma", "0001001 ..... ..... 000 00000 1110011", sfence),
+];
+
+/// `sinval.vma` is a whole fence, which leaves nothing for the other two to do.
+pub const SVINVAL: &[Row] = &[
+    row("sinval.vma", "0001011 ..... ..... 000 00000 1110011", sfence),
+    row("sfence.w.inval", "0001100 00000 00000 000 00000 1110011", |_| Op::System(System::OrderInvalidations)),
+    row("sfence.inval.ir", "0001100 00001 00000 000 00000 1110011", |_| Op::System(System::OrderInvalidations)),
 ];
 
 pub const ZICSR: &[Row] = &[

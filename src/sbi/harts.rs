@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{A0, Arguments, Error, Reply, Sbi};
 use crate::bus::PhysAddr;
 use crate::cpu::{Cause, Hart, Privilege, csr, envcfg, interrupt, status};
+use crate::isa::Extension;
 
 const RETENTIVE_SUSPEND: u32 = 0;
 const NON_RETENTIVE_SUSPEND: u32 = 1 << 31;
@@ -30,7 +31,8 @@ impl Sbi {
     pub(super) fn hart_state(&self, hart: &mut Hart, function: u64, arguments: Arguments) -> Option<Reply> {
         let [first, entry, opaque, ..] = arguments;
         let (target, entry) = (first as usize, PhysAddr(entry));
-        let runnable = entry.0.is_multiple_of(2) && hart.platform().ram.offset_of(entry, 2).is_ok();
+        let aligned = entry.0.is_multiple_of(hart.platform().extensions.instruction_alignment());
+        let runnable = aligned && hart.platform().ram.offset_of(entry, 2).is_ok();
         Some(match function {
             0 => match self.harts.lock().get_mut(target) {
                 None => Err(Error::InvalidParameter),
@@ -98,7 +100,9 @@ impl Sbi {
         hart.write_csr(csr::PMPADDR0, !0);
         hart.write_csr(csr::PMPCFG0, PMP_ALL);
         hart.write_csr(csr::MEDELEG, !(1 << Cause::SupervisorEcall as u32));
-        hart.write_csr(csr::MENVCFG, !envcfg::FIOM);
+        // A kernel that is offered Svade expects its faults.
+        let withheld = if hart.platform().extensions.has(Extension::Svade) { envcfg::ADUE } else { 0 };
+        hart.write_csr(csr::MENVCFG, !(envcfg::FIOM | withheld));
         let state = &mut hart.core.state;
         // `set_timer` uses the same comparator, whether or not the kernel is offered Sstc.
         state.menvcfg |= envcfg::STCE;

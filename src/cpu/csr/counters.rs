@@ -1,6 +1,6 @@
 //! Counters. Each instruction takes one cycle, and the performance counters count nothing.
 
-use super::{Csr, MCYCLE, MINSTRET, TIME};
+use super::Csr;
 use crate::cpu::{Hart, Privilege, State};
 
 /// Bits of the enable and inhibit registers.
@@ -9,19 +9,19 @@ pub const TM: u64 = 2;
 const IR: u64 = 4;
 
 pub const CSRS: &[Csr] = &[
-    Csr::new("cycle", 0xc00).allowed(enabled).read(|hart, _| hart.core.state.counter(CY)),
-    Csr::new("time", TIME).allowed(enabled).read(|hart, _| hart.read_clock()),
-    Csr::new("instret", 0xc02).allowed(enabled).read(|hart, _| hart.core.state.counter(IR)),
-    Csr::new("hpmcounter", 0xc03).family(29).allowed(enabled),
-    Csr::new("mcycle", MCYCLE)
+    Csr::new("cycle").allowed(enabled).read(|hart, _| hart.core.state.counter(CY)),
+    Csr::new("time").allowed(enabled).read(|hart, _| hart.read_clock()),
+    Csr::new("instret").allowed(enabled).read(|hart, _| hart.core.state.counter(IR)),
+    Csr::new("hpmcounter").allowed(enabled),
+    Csr::new("mcycle")
         .read(|hart, _| hart.core.state.counter(CY))
         .write(|hart, _, value| hart.core.state.set_counter(CY, value)),
-    Csr::new("minstret", MINSTRET)
+    Csr::new("minstret")
         .read(|hart, _| hart.core.state.counter(IR))
         .write(|hart, _, value| hart.core.state.set_counter(IR, value)),
-    Csr::new("mhpmcounter", 0xb03).family(29),
-    Csr::new("mcountinhibit", 0x320).read(|hart, _| hart.core.state.mcountinhibit).write(inhibit),
-    Csr::new("mhpmevent", 0x323).family(29),
+    Csr::new("mhpmcounter"),
+    Csr::new("mcountinhibit").read(|hart, _| hart.core.state.mcountinhibit).write(inhibit),
+    Csr::new("mhpmevent"),
 ];
 
 fn enabled(hart: &Hart, number: u16) -> bool {

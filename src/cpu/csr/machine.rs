@@ -1,40 +1,41 @@
 //! M-mode's CSRs.
 
-use super::{Csr, MEDELEG, MENVCFG, MIP, MSTATUS, PMPADDR0, PMPCFG0, field, replace_bits, write_tvec};
-use crate::cpu::{Hart, envcfg, interrupt, pmp, status};
+use super::{Csr, PMPADDR0, PMPCFG0, epc_bits, field, replace_bits, write_tvec};
+use crate::cpu::{Hart, envcfg, interrupt, status};
 use crate::isa::Extension;
 
-/// 64 bits, with S-mode and U-mode.
-const MISA_BASE: u64 = 2 << 62 | 1 << (b'S' - b'A') | 1 << (b'U' - b'A');
+const MISA_64_BITS: u64 = 2 << 62;
 /// Every exception but an `ecall` from M-mode.
 const DELEGABLE: u64 = 0b1011_0011_1111_1111;
 
 pub const CSRS: &[Csr] = &[
-    Csr::new("mvendorid", 0xf11),
-    Csr::new("marchid", 0xf12),
-    Csr::new("mimpid", 0xf13),
-    Csr::new("mhartid", 0xf14).read(|hart, _| hart.id as u64),
-    Csr::new("mconfigptr", 0xf15),
-    Csr::new("mstatus", MSTATUS).read(|hart, _| hart.core.state.mstatus).write(write_status),
-    Csr::new("misa", 0x301).read(|hart, _| MISA_BASE | hart.platform.extensions.letters()),
-    field!("medeleg", MEDELEG, medeleg, DELEGABLE),
-    field!("mideleg", 0x303, mideleg, interrupt::SUPERVISOR),
-    field!("mie", 0x304, mie, interrupt::ALL),
-    Csr::new("mtvec", 0x305)
+    Csr::new("mvendorid"),
+    Csr::new("marchid"),
+    Csr::new("mimpid"),
+    Csr::new("mhartid").read(|hart, _| hart.id as u64),
+    Csr::new("mconfigptr"),
+    Csr::new("mstatus").read(|hart, _| hart.core.state.mstatus).write(write_status),
+    Csr::new("misa").read(|hart, _| MISA_64_BITS | hart.platform.extensions.letters()),
+    field!("medeleg", medeleg, DELEGABLE),
+    field!("mideleg", mideleg, interrupt::SUPERVISOR),
+    Csr::new("mie")
+        .read(|hart, _| hart.core.state.mie)
+        .write(|hart, _, value| hart.core.state.mie = value & interrupts(hart)),
+    Csr::new("mtvec")
         .read(|hart, _| hart.core.state.machine.tvec)
         .write(|hart, _, value| write_tvec(&mut hart.core.state.machine.tvec, value)),
-    field!("mcounteren", 0x306, mcounteren, 0xffff_ffff),
-    Csr::new("menvcfg", MENVCFG)
+    field!("mcounteren", mcounteren, 0xffff_ffff),
+    Csr::new("menvcfg")
         .read(|hart, _| hart.core.state.menvcfg)
         .write(|hart, _, value| hart.core.state.menvcfg = legal_envcfg(hart, value)),
-    field!(plain "mscratch", 0x340, machine.scratch, !0),
-    field!(plain "mepc", 0x341, machine.epc, !1),
-    field!(plain "mcause", 0x342, machine.cause, !0),
-    field!(plain "mtval", 0x343, machine.tval, !0),
-    Csr::new("mip", MIP)
+    field!(plain "mscratch", machine.scratch, |_| !0),
+    field!(plain "mepc", machine.epc, epc_bits),
+    field!(plain "mcause", machine.cause, |_| !0),
+    field!(plain "mtval", machine.tval, |_| !0),
+    Csr::new("mip")
         .read(|hart, _| {
             hart.read_clock();
-            hart.pending()
+            hart.pending() & interrupts(hart)
         })
         .write(|hart, _, value| {
             let state = &mut hart.core.state;
@@ -42,31 +43,45 @@ pub const CSRS: &[Csr] = &[
             replace_bits(&mut state.mip, interrupt::SUPERVISOR & !from_timer, value);
         }),
     // With 64-bit registers only the even ones exist.
-    Csr::new("pmpcfg", PMPCFG0)
-        .family(pmp::ENTRIES as u16 / 4)
+    Csr::new("pmpcfg")
         .allowed(|_, number| number % 2 == 0)
         .read(|hart, number| bytemuck::pod_read_unaligned(&hart.core.state.pmpcfg[first_entry(number)..][..8]))
         .write(|hart, number, value| hart.write_pmpcfg(first_entry(number), value)),
-    Csr::new("pmpaddr", PMPADDR0)
-        .family(pmp::ENTRIES as u16)
+    Csr::new("pmpaddr")
         .read(|hart, number| hart.core.state.pmpaddr[usize::from(number - PMPADDR0)])
         .write(|hart, number, value| hart.write_pmpaddr(usize::from(number - PMPADDR0), value)),
     // Software that looks for debug triggers learns that there are none.
-    Csr::new("tselect", 0x7a0),
-    Csr::new("tdata1", 0x7a1),
-    Csr::new("tdata2", 0x7a2),
-    Csr::new("tdata3", 0x7a3),
-    Csr::new("tinfo", 0x7a4).read(|_, _| 1),
+    Csr::new("tselect"),
+    Csr::new("tdata"),
+    Csr::new("tinfo").read(|_, _| 1),
 ];
 
 fn first_entry(pmpcfg: u16) -> usize {
     4 * usize::from(pmpcfg - PMPCFG0)
 }
 
+fn interrupts(hart: &Hart) -> u64 {
+    if hart.platform.extensions.has(Extension::S) { interrupt::ALL } else { interrupt::ALL & !interrupt::SUPERVISOR }
+}
+
+/// The fields of `mstatus` that the hart's modes and extensions give a meaning to.
+pub(super) fn writable_status(hart: &Hart) -> u64 {
+    let unless = |extension, fields| if hart.platform.extensions.has(extension) { 0 } else { fields };
+    let absent = unless(Extension::F, status::FS)
+        | unless(Extension::S, status::S_WRITABLE & !status::FS | status::TVM | status::TSR)
+        | unless(Extension::U, status::MPP | status::MPRV | status::TW);
+    status::M_WRITABLE & !absent
+}
+
+/// `MPP` keeps its value when given a mode that the hart lacks.
 fn write_status(hart: &mut Hart, _: u16, value: u64) {
-    let reserved_privilege = if value & status::MPP == 2 << status::MPP.trailing_zeros() { status::MPP } else { 0 };
-    let no_floats = if hart.platform.extensions.has(Extension::F) { 0 } else { status::FS };
-    hart.core.state.set_status(status::M_WRITABLE & !reserved_privilege & !no_floats, value);
+    let kept = match (value & status::MPP) >> status::MPP.trailing_zeros() {
+        1 if !hart.platform.extensions.has(Extension::S) => status::MPP,
+        2 => status::MPP,
+        _ => 0,
+    };
+    let writable = writable_status(hart) & !kept;
+    hart.core.state.set_status(writable, value);
 }
 
 /// `value` without the fields of extensions that the hart lacks, and without a reserved `CBIE`.
@@ -77,6 +92,7 @@ pub(super) fn legal_envcfg(hart: &Hart, value: u64) -> u64 {
         (Extension::Zicbom, cbie | envcfg::CBCFE),
         (Extension::Zicboz, envcfg::CBZE),
         (Extension::Svadu, envcfg::ADUE),
+        (Extension::Svpbmt, envcfg::PBMTE),
         (Extension::Sstc, envcfg::STCE),
     ];
     fields.iter().filter(|(extension, _)| hart.platform.extensions.has(*extension)).map(|(_, bits)| value & bits).sum()

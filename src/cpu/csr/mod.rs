@@ -6,34 +6,32 @@ mod supervisor;
 mod user;
 
 use super::{Exception, Hart, Privilege};
-use crate::isa::{CsrOp, Operand, X};
+use crate::isa::{CsrName, CsrOp, Extensions, Operand, X};
 
-pub const FFLAGS: u16 = 0x001;
-pub const FRM: u16 = 0x002;
-pub const FCSR: u16 = 0x003;
-pub const SSTATUS: u16 = 0x100;
-const SIP: u16 = 0x144;
-pub const SATP: u16 = 0x180;
-pub const MSTATUS: u16 = 0x300;
-pub const MEDELEG: u16 = 0x302;
-pub const MENVCFG: u16 = 0x30a;
-const MIP: u16 = 0x344;
-pub const PMPCFG0: u16 = 0x3a0;
-pub const PMPADDR0: u16 = 0x3b0;
-const MCYCLE: u16 = 0xb00;
-const MINSTRET: u16 = 0xb02;
-pub const TIME: u16 = 0xc01;
+pub const FFLAGS: u16 = CsrName::named("fflags").first;
+pub const FRM: u16 = CsrName::named("frm").first;
+pub const FCSR: u16 = CsrName::named("fcsr").first;
+pub const SSTATUS: u16 = CsrName::named("sstatus").first;
+const SIP: u16 = CsrName::named("sip").first;
+pub const SATP: u16 = CsrName::named("satp").first;
+pub const MSTATUS: u16 = CsrName::named("mstatus").first;
+pub const MEDELEG: u16 = CsrName::named("medeleg").first;
+pub const MENVCFG: u16 = CsrName::named("menvcfg").first;
+const MIP: u16 = CsrName::named("mip").first;
+pub const PMPCFG0: u16 = CsrName::named("pmpcfg").first;
+pub const PMPADDR0: u16 = CsrName::named("pmpaddr").first;
+const MCYCLE: u16 = CsrName::named("mcycle").first;
+const MINSTRET: u16 = CsrName::named("minstret").first;
+pub const TIME: u16 = CsrName::named("time").first;
 
 /// One CSR, or a numbered family. Each function is given the CSR's number.
 pub struct Csr {
-    pub name: &'static str,
-    first: u16,
-    count: u16,
-    /// The conditions beyond the privilege and read-only bits in the number.
+    numbers: &'static CsrName,
+    /// The conditions beyond its extension, and the privilege and read-only bits in its number.
     allowed: fn(&Hart, u16) -> bool,
     read: fn(&mut Hart, u16) -> u64,
     write: fn(&mut Hart, u16, u64),
-    plain: Option<Plain>,
+    plain: Option<fn(Extensions) -> Plain>,
 }
 
 /// A CSR that only stores what is written to it, which compiled code can do for itself.
@@ -45,8 +43,12 @@ pub struct Plain {
 }
 
 /// The CSR of this number, if it is plain and the privilege may use it.
-pub fn plain(number: u16, privilege: Privilege) -> Option<Plain> {
-    BY_NUMBER[usize::from(number)]?.plain.filter(|_| within_reach(number, privilege))
+pub fn plain(number: u16, privilege: Privilege, extensions: Extensions) -> Option<Plain> {
+    BY_NUMBER[usize::from(number)]?.plain.filter(|_| within_reach(number, privilege)).map(|plain| plain(extensions))
+}
+
+fn epc_bits(extensions: Extensions) -> u64 {
+    extensions.instruction_alignment().wrapping_neg()
 }
 
 fn within_reach(number: u16, privilege: Privilege) -> bool {
@@ -55,12 +57,9 @@ fn within_reach(number: u16, privilege: Privilege) -> bool {
 
 impl Csr {
     /// A CSR that reads as zero and ignores writes.
-    const fn new(name: &'static str, first: u16) -> Self {
-        Self { name, first, count: 1, allowed: |_, _| true, read: |_, _| 0, write: |_, _, _| (), plain: None }
-    }
-
-    const fn family(self, count: u16) -> Self {
-        Self { count, ..self }
+    const fn new(name: &str) -> Self {
+        let numbers = CsrName::named(name);
+        Self { numbers, allowed: |_, _| true, read: |_, _| 0, write: |_, _, _| (), plain: None }
     }
 
     const fn allowed(self, allowed: fn(&Hart, u16) -> bool) -> Self {
@@ -77,15 +76,19 @@ impl Csr {
 }
 
 /// A CSR that is a field of the state, of which the bits in a mask can be written.
+/// The mask of a plain one is a function of the hart's extensions.
 macro_rules! field {
-    (plain $name:literal, $number:expr, $($field:ident).+, $mask:expr) => {
+    (plain $name:literal, $($field:ident).+, $mask:expr) => {{
+        const MASK: fn(crate::isa::Extensions) -> u64 = $mask;
+        const OFFSET: usize = std::mem::offset_of!(crate::cpu::State, $($field).+);
         Csr {
-            plain: Some(super::Plain { offset: std::mem::offset_of!(crate::cpu::State, $($field).+), writable: $mask }),
-            ..field!($name, $number, $($field).+, $mask)
+            plain: Some(|extensions| super::Plain { offset: OFFSET, writable: MASK(extensions) }),
+            write: |hart, _, value| hart.core.state.$($field).+ = value & MASK(hart.platform.extensions),
+            ..Csr::new($name).read(|hart, _| hart.core.state.$($field).+)
         }
-    };
-    ($name:literal, $number:expr, $($field:ident).+, $mask:expr) => {
-        Csr::new($name, $number)
+    }};
+    ($name:literal, $($field:ident).+, $mask:expr) => {
+        Csr::new($name)
             .read(|hart, _| hart.core.state.$($field).+)
             .write(|hart, _, value| hart.core.state.$($field).+ = value & $mask)
     };
@@ -98,8 +101,8 @@ static BY_NUMBER: [Option<&Csr>; 4096] = {
     while let [group, other_groups @ ..] = groups {
         let mut rows = *group;
         while let [csr, other_rows @ ..] = rows {
-            let mut number = csr.first;
-            while number < csr.first + csr.count {
+            let mut number = csr.numbers.first;
+            while number < csr.numbers.first + csr.numbers.count {
                 assert!(index[number as usize].replace(csr).is_none());
                 number += 1;
             }
@@ -112,11 +115,8 @@ static BY_NUMBER: [Option<&Csr>; 4096] = {
 
 /// The number and name of each CSR that a hart may have.
 pub fn all() -> impl Iterator<Item = (u16, String)> {
-    (0..).zip(BY_NUMBER).filter_map(|(number, csr)| {
-        let Csr { name, first, count, .. } = csr?;
-        // The members of a family are numbered as the last hexadecimal digit of the first one's number suggests.
-        Some((number, if *count == 1 { name.to_string() } else { format!("{name}{}", number - first + first % 16) }))
-    })
+    let numbers = CsrName::ALL.iter().flat_map(|csr| csr.first..csr.first + csr.count);
+    numbers.filter_map(|number| Some((number, CsrName::of(number)?)))
 }
 
 fn replace_bits(register: &mut u64, mask: u64, value: u64) {
@@ -155,7 +155,10 @@ impl Hart {
 
     /// Reads a CSR, if M-mode could with the floating-point unit on.
     pub(super) fn peek_csr(&mut self, number: u16) -> Option<u64> {
-        let csr = BY_NUMBER.get(usize::from(number)).copied()??;
+        let csr = BY_NUMBER
+            .get(usize::from(number))
+            .copied()?
+            .filter(|_| CsrName::exists(number, self.platform.extensions))?;
         let privilege = std::mem::replace(&mut self.core.state.privilege, Privilege::Machine);
         let exists = (FFLAGS..=FCSR).contains(&number) || (csr.allowed)(self, number);
         self.core.state.privilege = privilege;

@@ -1,18 +1,18 @@
 //! The floating-point CSRs.
 
-use super::{Csr, FCSR, FFLAGS, FRM};
+use super::Csr;
 use crate::cpu::{Hart, status};
 
 pub const CSRS: &[Csr] = &[
-    Csr::new("fflags", FFLAGS)
+    Csr::new("fflags")
         .allowed(floats_on)
         .read(|hart, _| hart.core.state.fflags.into())
         .write(|hart, _, value| write(hart, hart.core.state.frm, value as u8)),
-    Csr::new("frm", FRM)
+    Csr::new("frm")
         .allowed(floats_on)
         .read(|hart, _| hart.core.state.frm.into())
         .write(|hart, _, value| write(hart, value as u8, hart.core.state.fflags)),
-    Csr::new("fcsr", FCSR)
+    Csr::new("fcsr")
         .allowed(floats_on)
         .read(|hart, _| (hart.core.state.frm << 5 | hart.core.state.fflags).into())
         .write(|hart, _, value| write(hart, value as u8 >> 5, value as u8)),
