@@ -8,6 +8,7 @@ use std::time::Duration;
 use common::{Engine, Guest};
 
 const FOUR_HARTS: [&str; 2] = ["-smp", "4"];
+const UNCOMPRESSED: &str = "-march=rv64ima_zicsr_zifencei";
 
 /// Makes the tests `NAME::jit` and `NAME::interpreter`. With no body, they run the program of that name.
 macro_rules! on_both_engines {
@@ -75,5 +76,37 @@ on_both_engines!(sbi_reset: |engine| {
     // The last of these gives a system failure as its reason.
     for (call, code) in [("SHUTDOWN=SRST,0,0,0", 0), ("SHUTDOWN=LEGACY_SHUTDOWN,0", 0), ("SHUTDOWN=SRST,0,0,1", 1)] {
         Guest::on_sbi(engine, "sbi_reset", &[call]).args(FOUR_HARTS).run().assert(code, "shutting down after 3 boots");
+    }
+});
+
+on_both_engines!(extensions: |engine| Guest::bare(engine, "extensions", &[]).args(["-cpu", "max"]).passes());
+
+on_both_engines!(svade: |engine| Guest::on_sbi(engine, "sbi_svade", &[]).args(["-cpu", "rv64,svade=on"]).passes());
+
+on_both_engines!(uncompressed: |engine| {
+    Guest::bare(engine, "uncompressed", &[UNCOMPRESSED]).args(["-cpu", "rv64,c=off"]).passes();
+});
+
+on_both_engines!(fewer_modes: |engine| {
+    for (cpu, defines) in [
+        ("rv64,s=off", &["MODES=(IN_M|IN_U)"][..]),
+        ("rv64,s=off,pmp=off", &["MODES=(IN_M|IN_U)", "NO_PMP"]),
+        ("rv64,s=off,u=off,mmu=off,pmp=off", &["MODES=IN_M", "NO_PMP"]),
+    ] {
+        Guest::bare(engine, "fewer_modes", defines).args(["-cpu", cpu]).passes();
+    }
+});
+
+on_both_engines!(as_described: |engine| {
+    for (cpu, description) in [
+        ("rv64", "_zca_zcd_zba_zbb_zbc_zbs_sstc_svadu_svvptc riscv,sv57"),
+        ("max", "_zca_zcb_zcd_zba_zbb_zbc_zbs_sstc_svadu_svinval_svnapot_svpbmt_svvptc riscv,sv57"),
+        ("sifive-u54", "rv64imafdc_zicntr_zicsr_zifencei_zihpm_zmmul_zaamo_zalrsc_zca_zcd riscv,sv39"),
+        ("rv64i,m=on,a=on,zicsr=on,s=on,pmp=on", "rv64ima_zicsr_zmmul_zaamo_zalrsc riscv,none"),
+        ("rv64,d=off,zba=off,zbs=off,svade=on,svpbmt=on,sv57=off", "_zbc_sstc_svade_svadu_svpbmt_svvptc riscv,sv48"),
+        ("rv64,c=off,zcb=on,zbc=off,zicboz=off,svade=on,svadu=off", "_zca_zcb_zba_zbb_zbs_sstc_svade_svvptc "),
+        ("rv64,f=off,zbb=off,zihpm=off,sstc=off,mmu=off", "_zawrs_zca_zba_zbc_zbs_svadu_svvptc riscv,none"),
+    ] {
+        Guest::bare(engine, "as_described", &[UNCOMPRESSED]).args(["-cpu", cpu]).passes().assert(0, description);
     }
 });

@@ -25,10 +25,6 @@ pub fn machine(options: &mut Options, list: &mut Properties) -> Result<()> {
     Ok(())
 }
 
-pub fn cpu(_: &mut Options, list: &mut Properties) -> Result<()> {
-    list.require("model", one_of(&["rv64"])).map(drop)
-}
-
 pub fn memory(options: &mut Options, list: &mut Properties) -> Result<()> {
     // QEMU takes 0 for the default, and rounds up to 8 KiB.
     options.launch.config.memory = match list.require("size", |value| size(value, 1 << 20))? {

@@ -2,6 +2,7 @@
 //!
 //! [`table`] lists every flag and property. Whatever it lacks is refused by name, so nothing is silently ignored.
 
+mod cpu;
 mod devices;
 mod drives;
 mod help;

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{help, machine};
+use super::{cpu, help, machine};
 
 pub struct Flag {
     /// Without a dash.
@@ -79,8 +79,18 @@ const MACHINE: &[Flag] = &[
         ("dumpdtb=FILE", "Write the device tree and exit."),
         ("acpi=off, aclint=off, aia=none, usb=off", "No effect: the board has none of these."),
     ]),
-    flag(&["cpu"], "rv64", List(machine::cpu), "The harts' model.")
-        .with(&[("[model=]rv64", "The only model, and the default.")]),
+    flag(&["cpu"], "MODEL[,…]", Value(cpu::cpu), "The harts' model and extensions.").with(&[
+        ("[model=]NAME", "`rv64` (the default), `max`, `rv64i`, `sifive-u54` or `sifive-e51`."),
+        ("EXTENSION=on|off", "Such as `c`, `zbb` or `svpbmt`. One that hartwell lacks can only be `off`."),
+        ("s=on|off, u=on|off", "S-mode and U-mode."),
+        ("mmu=on|off, pmp=on|off", "Paging, and physical memory protection."),
+        (
+            "sv39=on|off, sv48=on|off, sv57=on|off",
+            "`on` makes a paging mode the deepest; `off` removes it and deeper ones.",
+        ),
+        ("priv_spec=v1.12.0|v1.13.0, vlen=N, elen=N, vext_spec=TEXT", "No effect."),
+        ("cbom_blocksize=64, cbop_blocksize=64, cboz_blocksize=64", "No effect."),
+    ]),
     flag(&["smp"], "N", List(machine::smp), "The number of harts, each on a host thread.")
         .with(&[("[cpus=]N", "From 1 to 64. Default 1.")]),
     flag(&["m"], "SIZE", List(machine::memory), "The size of RAM.")

@@ -141,7 +141,7 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-smp 65", "1 to 64"),
         ("-M spike", "'spike' is not supported; use virt"),
         ("-M virt,aclint=on", "aclint=on is not supported"),
-        ("-cpu rv64,v=true", "property 'v' is not supported"),
+        ("-cpu rv64,v=true", "'v' is not supported"),
         ("-accel kvm", "use -accel tcg"),
         ("-accel tcg,tb-size=1025", "tb-size"),
         ("-accel tcg,jit=maybe", "neither on nor off"),

@@ -100,7 +100,7 @@ impl Tree {
         self.fdt.property_string_list("riscv,isa-extensions", extensions.names().map(String::from).collect())?;
         self.fdt.property_string("riscv,isa-base", "rv64i")?;
         self.fdt.property_string("riscv,isa", &extensions.isa_string())?;
-        self.fdt.property_string("mmu-type", "riscv,sv57")?;
+        self.fdt.property_string("mmu-type", &format!("riscv,{}", extensions.mmu_type()))?;
         self.node("interrupt-controller", |intc| {
             intc.controller(intc.intc_phandle(hart))?;
             intc.compatible(&["riscv,cpu-intc"])

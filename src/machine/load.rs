@@ -15,6 +15,7 @@ use crate::bus::{PAGE_SIZE, PhysAddr, Ram};
 use crate::devices::Rom;
 use crate::formats::{self, Program, Segment};
 use crate::host::entropy::{Entropy, HostEntropy};
+use crate::isa::{Extension, Extensions};
 
 /// Kernels and the device tree start on a megapage.
 const ALIGNMENT: u64 = 2 << 20;
@@ -36,6 +37,7 @@ pub struct Images {
     firmware: PhysAddr,
     kernel: Option<PhysAddr>,
     built_in_sbi: bool,
+    extensions: Extensions,
 }
 
 impl Images {
@@ -44,6 +46,9 @@ impl Images {
         let images = Self::read(config)?;
         match (&config.firmware, &config.kernel) {
             (Firmware::BuiltIn, None) => bail!("there is nothing to boot; give -kernel FILE, -bios FILE or both"),
+            (Firmware::BuiltIn, _) if !config.extensions.has(Extension::S) => {
+                bail!("-cpu: the built-in SBI starts the kernel in S-mode, which these harts lack; use -bios none")
+            }
             (Firmware::BuiltIn, Some(_)) => {
                 if let Some(name) = images.name_in(RAM_BASE.0..RAM_BASE.0 + SBI_RESERVED.len) {
                     bail!(
@@ -74,7 +79,7 @@ impl Images {
     }
 
     pub fn rom(&self) -> Rom {
-        rom::build(self.firmware, self.fdt, self.kernel)
+        rom::build(self.firmware, self.fdt, self.kernel, self.extensions)
     }
 
     pub fn boot(&self) -> Boot {
@@ -107,6 +112,7 @@ impl Images {
             firmware: RAM_BASE,
             kernel: None,
             built_in_sbi: config.firmware == Firmware::BuiltIn,
+            extensions: config.extensions,
         };
         let initrd = config.kernel.as_ref().and_then(|kernel| kernel.initrd.as_deref());
         if initrd.is_some() {

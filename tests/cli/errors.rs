@@ -12,6 +12,7 @@ fn wrong_flags() {
     let lab = Lab::with_kernel(GUEST);
     lab.run("-kernel k -nografic").is_refusal(&["-nografic", "did you mean -nographic?"]);
     lab.run("-kernel k -cpu rv64,v=true").is_refusal(&["-cpu rv64,v=true", "'v'"]);
+    Lab::with_kernel("finish 0x5555").run("-kernel k -cpu rv64,s=off").is_refusal(&["-cpu", "S-mode", "-bios none"]);
     lab.run("-kernel k -smp 65").is_refusal(&["-smp 65", "1 to 64"]);
     lab.run("-bios k -append quiet").is_refusal(&["-append needs -kernel"]);
     lab.run("").is_refusal(&["nothing to boot", "-kernel"]);

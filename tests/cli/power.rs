@@ -13,6 +13,11 @@ fn the_finisher_sets_the_status_and_a_failure_is_never_zero() {
     }
 }
 
+#[test]
+fn a_hart_with_only_the_base_instructions_gets_through_the_reset_rom() {
+    Lab::with_kernel(".option norvc; finish 0x75555").run("-bios k -cpu rv64i").is(7, "");
+}
+
 /// Prints its data and its bss, and spoils both. The first boot then waits for a key and resets.
 const REBOOTS: &str = "
     _start: lla s0, data; lla s1, bss; li s2, 0x80100000

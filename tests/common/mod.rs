@@ -34,7 +34,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// A program that starts in M-mode. Each of `defines` is a `NAME=VALUE` for the preprocessor.
+    /// A program that starts in M-mode. Each of `defines` is a `NAME=VALUE` for the preprocessor,
+    /// or a flag for the compiler if it starts with a dash.
     pub fn bare(engine: Engine, program: &str, defines: &[&str]) -> Self {
         Self::build(engine, program, defines, 0x8000_0000).args(["-bios", "none"])
     }
@@ -51,7 +52,11 @@ impl Guest {
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guests"))
             .arg(format!("-Wl,--defsym=LOAD_ADDRESS={load_address:#x}"))
             .args(COMPILER_FLAGS.split_whitespace())
-            .args(defines.iter().map(|define| format!("-D{define}")))
+            .args(
+                defines
+                    .iter()
+                    .map(|&define| if define.starts_with('-') { define.into() } else { format!("-D{define}") }),
+            )
             .args([&format!("{program}.c"), "-o"])
             .arg(&elf)
             .output()

@@ -1,27 +1,9 @@
 /* mtime keeps the host's time. The guest knows how long the host waited at least, and the host how long the guest ran
  * at most, so neither bound depends on the host's load. */
-#include "runtime/test.h"
-
-static u32 tree_word(u64 offset) {
-    u32 word = 0;
-    REPEAT(4) word = word << 8 | AT(u8, device_tree + offset + i);
-    return word;
-}
-
-static int is_at(u64 address, const char *text) {
-    do if (AT(char, address++) != *text) return 0;
-    while (*text++);
-    return 1;
-}
+#include "runtime/tree.h"
 
 TEST(the_device_tree_gives_the_frequency, IN_M | ONCE) {
-    enum { PROPERTY = 3 };
-    CHECK_EQ(tree_word(0), 0xd00dfeed);
-    u64 at = tree_word(8), end = at + tree_word(36), names = device_tree + tree_word(12);
-    while (tree_word(at) != PROPERTY || tree_word(at + 4) != 4 || tree_word(at + 8) >= tree_word(32)
-           || !is_at(names + tree_word(at + 8), "timebase-frequency"))
-        CHECK((at += 4) < end);
-    CHECK_EQ(tree_word(at + 12), TICKS_PER_SECOND);
+    CHECK_EQ(big_endian_word(property("timebase-frequency")), TICKS_PER_SECOND);
 }
 
 TEST(a_second_passes_whether_busy_or_asleep, IN_M | ONCE) {

@@ -18,6 +18,9 @@ asm(".option arch, +f, +d, +zba, +zbb, +zbc, +zbs, +zicbom, +zicbop, +zicboz, +z
 #define csr_set(csr, bits) asm volatile("csrs " #csr ", %0" : : "r"((u64)(bits)) : "memory")
 #define csr_clear(csr, bits) asm volatile("csrc " #csr ", %0" : : "r"((u64)(bits)) : "memory")
 
+/* Whether misa has this capital letter. */
+#define HAS(letter) (csr_read(misa) >> ((letter) - 'A') & 1)
+
 #define fence() asm volatile("fence" : : : "memory")
 #define fence_i() asm volatile("fence.i" : : : "memory")
 #define wfi() asm volatile("wfi" : : : "memory")
@@ -26,8 +29,8 @@ asm(".option arch, +f, +d, +zba, +zbb, +zbc, +zbs, +zicbom, +zicbop, +zicboz, +z
 enum mode { USER = 0, SUPERVISOR = 1, MACHINE = 3 };
 
 enum exception {
-    FETCH_ACCESS = 1, ILLEGAL, BREAKPOINT, LOAD_MISALIGNED, LOAD_ACCESS, STORE_MISALIGNED, STORE_ACCESS, USER_ECALL,
-    FETCH_PAGE = 12, LOAD_PAGE, STORE_PAGE = 15,
+    FETCH_MISALIGNED, FETCH_ACCESS, ILLEGAL, BREAKPOINT, LOAD_MISALIGNED, LOAD_ACCESS, STORE_MISALIGNED, STORE_ACCESS,
+    USER_ECALL, FETCH_PAGE = 12, LOAD_PAGE, STORE_PAGE = 15,
 };
 
 enum interrupt { SSI = 1, MSI = 3, STI = 5, MTI = 7, SEI = 9, MEI = 11 };
@@ -55,6 +58,7 @@ enum { OFF, INITIAL, CLEAN, DIRTY };
 #define CBCFE BIT(6)
 #define CBZE BIT(7)
 #define ADUE BIT(61)
+#define PBMTE BIT(62)
 #define STCE BIT(63)
 
 enum { PTE_V = 1, PTE_R = 2, PTE_W = 4, PTE_X = 8, PTE_U = 16, PTE_G = 32, PTE_A = 64, PTE_D = 128 };

@@ -58,30 +58,34 @@ _Noreturn void secondary_hart(u64 argument);
 
 #else
 
-static u64 menvcfg_at_reset;
+static u64 menvcfg_at_reset, menvcfg_is_saved;
 /* Harts that have yet to wake. Nobody starts a job until all have, so jobs overlap and may send IPIs of their own. */
 static volatile u64 waking;
 
 static void reset_state(void) {
     hart->mode = MACHINE;
     csr_write(mtvec, machine_vector);
-    csr_write(stvec, supervisor_vector);
     csr_write(mstatus, FS(INITIAL));
     csr_write(mie, 0);
     csr_write(mip, 0);
-    csr_write(medeleg, 0);
-    csr_write(mideleg, 0);
-    csr_write(mcounteren, 7);
-    csr_write(scounteren, 7);
-    csr_write(satp, 0);
+    MTIMECMP(hart->id) = -1;
+#ifndef NO_PMP
     /* The last PMP entry allows everything, which leaves the first eight to the tests. */
     csr_write(pmpcfg0, 0);
     csr_write(pmpaddr15, -1);
     csr_write(pmpcfg2, (u64)(PMP_NAPOT | PMP_R | PMP_W | PMP_X) << 56);
+#endif
+    if (!HAS('U')) return;
+    csr_write(mcounteren, 7);
     /* Some tests need a menvcfg that has never been written. */
-    if (!menvcfg_at_reset) menvcfg_at_reset = csr_read(menvcfg);
+    if (!menvcfg_is_saved++) menvcfg_at_reset = csr_read(menvcfg);
     if (csr_read(menvcfg) != menvcfg_at_reset) csr_write(menvcfg, menvcfg_at_reset);
-    MTIMECMP(hart->id) = -1;
+    if (!HAS('S')) return;
+    csr_write(stvec, supervisor_vector);
+    csr_write(medeleg, 0);
+    csr_write(mideleg, 0);
+    csr_write(scounteren, 7);
+    csr_write(satp, 0);
     asm volatile("sfence.vma" : : : "memory");
 }
 

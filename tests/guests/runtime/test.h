@@ -4,7 +4,8 @@
  * and repeats it until its code is compiled. A failed check prints its place and ends that test. The program ends
  * through the test finisher, after printing "passed" if nothing failed.
  *
- * Programs start in M-mode, except with ON_SBI defined: those start in S-mode and stay there. */
+ * Programs start in M-mode, except with ON_SBI defined: those start in S-mode and stay there.
+ * NO_PMP is for a hart that has no PMP. */
 #pragma once
 
 #include "riscv.h"

@@ -7,7 +7,7 @@
 void enter(enum mode mode) {
     if (mode == hart->mode) return;
     register u64 a0 asm("a0") = mode, a7 asm("a7") = ENTER;
-    asm volatile("c.ebreak" : : "r"(a0), "r"(a7) : "memory");
+    asm volatile(".option push; .option norvc; ebreak; .option pop" : : "r"(a0), "r"(a7) : "memory");
 }
 
 /* Records a trap. Gives the address at which an exception resumes, or 0 for an interrupt. */
@@ -35,7 +35,7 @@ void on_machine_trap(const u64 *x) {
     if (cause == BREAKPOINT && x[17] == ENTER && !hart->resume) {
         hart->mode = x[10];
         give_ram_to(hart->mode);
-        resume = csr_read(mepc) + 2;
+        resume = csr_read(mepc) + 4;
     } else {
         resume = record(MACHINE, cause, csr_read(mepc), csr_read(mtval), csr_read(mstatus));
     }
