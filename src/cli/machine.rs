@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::log;
 use super::options::Options;
@@ -77,6 +77,8 @@ pub fn accel(options: &mut Options, list: &mut Properties) -> Result<()> {
     }
     let engine = &mut options.launch.config.engine;
     engine.jit = list.switch("jit")?.unwrap_or(engine.jit);
+    let hot = list.take("hot", number)?.map(|count: usize| u8::try_from(count)).transpose();
+    engine.hot = hot.context("hot must be from 0 to 255")?.unwrap_or(engine.hot);
     engine.stats = list.switch("stats")?.unwrap_or(engine.stats);
     engine.code_limit = list.take("tb-size", number)?.map_or(engine.code_limit, |mib| mib.saturating_mul(1 << 20));
     list.take("thread", one_of(&["multi"])).map(drop)

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::tlb::Lifetime;
 use super::{Access, Exception, Hart, Mode, Privilege, envcfg, status};
-use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
+use crate::bus::{PAGE_SIZE, PhysAddr, Request, VirtAddr};
 use crate::isa::{Extension, Extensions};
 
 pub(super) const V: u64 = 1;
@@ -211,7 +211,8 @@ impl Hart {
     fn remember(&mut self, address: VirtAddr, position: Position, lifetime: Lifetime) {
         if position.level > 0 {
             if self.walks.superpages[lifetime as usize].len() >= SUPERPAGE_LIMIT {
-                self.flush_tlb();
+                // Not at once: compiled code that waits for this walk relies on its fetch entry.
+                self.line.post(Request::FlushTlb);
             }
             self.walks.superpages[lifetime as usize].insert(superpage(address, position.level));
         }

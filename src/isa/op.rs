@@ -163,6 +163,11 @@ pub enum FloatOp {
 }
 
 impl FloatOp {
+    pub const fn writes_integer(self) -> bool {
+        use FloatOp::*;
+        matches!(self, Eq | Lt | Le | LtQuiet | LeQuiet | Class | ToInt { .. } | ToWordModular | MoveToInt)
+    }
+
     /// Whether the operation can change a floating-point register or flag, and so makes `mstatus.FS` dirty.
     pub const fn dirties(self) -> bool {
         !matches!(self, Self::Class | Self::MoveToInt)

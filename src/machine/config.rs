@@ -47,6 +47,8 @@ pub struct Engine {
     pub jit: bool,
     /// The most compiled code to keep, in bytes.
     pub code_limit: usize,
+    /// How often a block is interpreted before it is compiled.
+    pub hot: u8,
     /// Prints the compiler's counters at exit.
     pub stats: bool,
     /// Writes a map of compiled code for Linux's `perf`.
@@ -142,7 +144,7 @@ impl Default for Config {
 
 impl Default for Engine {
     fn default() -> Self {
-        Self { jit: true, code_limit: 256 << 20, stats: false, perf_map: false }
+        Self { jit: true, code_limit: 256 << 20, hot: 24, stats: false, perf_map: false }
     }
 }
 

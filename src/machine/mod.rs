@@ -32,6 +32,7 @@ use self::processor::{Processor, Surroundings};
 use crate::bus::{HartLine, PowerLine};
 use crate::cpu::{Hart, Platform};
 use crate::isa::Decoder;
+use crate::jit::{self, Compiler, Runner};
 use crate::sbi::Sbi;
 
 pub struct Machine {
@@ -58,10 +59,14 @@ impl Machine {
             decoder: Arc::new(Decoder::new(config.extensions)),
             builtin_sbi: config.firmware == Firmware::BuiltIn,
         };
+        let Engine { jit, code_limit, hot, stats, perf_map } = config.engine;
+        let options = jit::Options { code_limit, hot, parallel: config.harts > 1, exact: false, stats, perf_map };
+        let compiler = (jit && jit::supported()).then(|| Compiler::new(&platform, options)).transpose();
+        let compiler = compiler.context("cannot set up the compiler; `-accel tcg,jit=off` runs without it")?;
         let processors = (0..config.harts)
             .map(|id| {
-                let hart = Hart::new(id, platform.clone()).context("-smp: the host has no memory for the harts")?;
-                Ok(Processor { hart })
+                let mut hart = Hart::new(id, platform.clone()).context("-smp: the host has no memory for the harts")?;
+                Ok(Processor { jit: compiler.clone().map(|compiler| Runner::new(compiler, &mut hart)), hart })
             })
             .collect::<Result<_>>()?;
         let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
@@ -85,6 +90,9 @@ impl Machine {
             let end = self.control.when_open(|machine| {
                 machine.run(|processors, chosen, surroundings| self.threads.run(processors, chosen, surroundings));
                 let Status::Ended(status) = machine.status() else { return None };
+                if machine.config().engine.stats {
+                    machine.counters().iter().for_each(|(name, count)| eprintln!("{name:24}{count:16}\r"));
+                }
                 Some(machine.board().flush().map(|()| status))
             });
             if let Some(result) = end {

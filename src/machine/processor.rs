@@ -6,11 +6,14 @@ use std::sync::Arc;
 use super::control::Demand;
 use super::{Control, Probe, Reason};
 use crate::cpu::{Hart, Privilege, Stop};
+use crate::jit::Runner;
 use crate::sbi::Sbi;
 
 /// A hart and the engine that runs it.
 pub struct Processor {
     pub hart: Hart,
+    /// Without it, the hart only interprets.
+    pub jit: Option<Runner>,
 }
 
 /// What a running hart needs from the machine.
@@ -26,8 +29,11 @@ impl Processor {
     pub fn run(&mut self, limit: u64, surroundings: &Surroundings) -> Stop {
         let sbi = surroundings.sbi.as_deref();
         loop {
-            let stop = self.hart.interpret(limit);
             let hart = &mut self.hart;
+            let stop = match &mut self.jit {
+                Some(jit) => jit.run(hart, limit),
+                None => hart.interpret(limit),
+            };
             match stop {
                 Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
                 Stop::Hit => judge(hart, surroundings),
@@ -35,6 +41,11 @@ impl Processor {
                 _ => return stop,
             }
         }
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let jit = self.jit.iter().flat_map(|jit| jit.counters.named());
+        [("instructions", self.hart.core.state.steps)].into_iter().chain(self.hart.counters.named()).chain(jit)
     }
 
     /// Interprets one instruction, and takes no interrupt. This ends a `wfi`, which may end at any time.

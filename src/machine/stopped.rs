@@ -117,6 +117,16 @@ impl Stopped {
         self.power(PowerRequest::Reset, false);
     }
 
+    /// The engines' counts of their work, summed over the harts.
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let mut sums: Vec<_> = self.processors[0].counters().collect();
+        for processor in &self.processors[1..] {
+            sums.iter_mut().zip(processor.counters()).for_each(|((_, sum), (_, count))| *sum += count);
+        }
+        sums.extend(self.processors[0].jit.iter().flat_map(|jit| jit.compiler().counters()));
+        sums
+    }
+
     /// Has `scheduler` run the chosen harts until they are recalled, if the machine should run.
     pub(super) fn run(&mut self, scheduler: impl FnOnce(&mut Vec<Processor>, u64, &Arc<Surroundings>)) {
         self.settle();

@@ -1,0 +1,105 @@
+//! Where compiled code keeps things: guest registers in host registers, and the rest around [`CORE`].
+//!
+//! `RAX`, `RCX`, `RDX`, `XMM0` and `XMM1` are scratch.
+
+use std::mem::offset_of;
+
+use super::asm::{Mem, Reg, Rm, Xmm};
+use crate::cpu::tlb::{Entry, Table};
+use crate::cpu::{Core, State};
+use crate::isa::{F, X};
+
+/// Points [`BIAS`] bytes into the hart's [`Core`], so that every integer register has a one-byte displacement.
+pub const CORE: Reg = Reg(5);
+pub const BIAS: usize = 128;
+/// How many more instructions may run.
+pub const BUDGET: Reg = Reg(15);
+
+pub const XMM0: Xmm = Xmm(0);
+pub const XMM1: Xmm = Xmm(1);
+
+/// The guest registers that compilers use most, and their host registers.
+pub const PINNED: [(X, Reg); 10] = [
+    (X(15), Reg(3)),
+    (X(14), Reg(6)),
+    (X(10), Reg(7)),
+    (X(11), Reg(8)),
+    (X(12), Reg(9)),
+    (X(13), Reg(10)),
+    (X(8), Reg(11)),
+    (X(16), Reg(12)),
+    (X(9), Reg(13)),
+    (X::SP, Reg(14)),
+];
+
+/// These take `XMM2` and up, in order.
+const PINNED_FLOATS: [u8; 14] = [15, 14, 13, 12, 11, 10, 0, 1, 2, 3, 4, 5, 8, 9];
+
+pub fn pinned(register: X) -> Option<Reg> {
+    const BY_NUMBER: [Option<Reg>; 32] = {
+        let (mut table, mut index) = ([None; 32], 0);
+        while index < PINNED.len() {
+            table[PINNED[index].0.index()] = Some(PINNED[index].1);
+            index += 1;
+        }
+        table
+    };
+    BY_NUMBER[register.index()]
+}
+
+pub fn pinned_float(register: F) -> Option<Xmm> {
+    PINNED_FLOATS.iter().position(|&number| number == register.0).map(|index| Xmm(index as u8 + 2))
+}
+
+/// The byte at `offset` in [`Core`].
+pub const fn core(offset: usize) -> Mem {
+    Mem::new(CORE, offset as i32 - BIAS as i32)
+}
+
+/// A field of the hart's [`State`].
+macro_rules! state {
+    ($field:ident) => {
+        $crate::jit::x64::abi::core(std::mem::offset_of!($crate::cpu::Core, state.$field))
+    };
+}
+
+/// A field of the hart's [`Frame`](super::Frame).
+macro_rules! frame {
+    ($field:ident) => {
+        $crate::jit::x64::abi::core(
+            std::mem::offset_of!($crate::cpu::Core, annex) + std::mem::offset_of!($crate::jit::x64::Frame, $field),
+        )
+    };
+}
+pub(super) use {frame, state};
+
+const _: () = assert!(offset_of!(State, x) == 0 && size_of::<Entry>() == 1 << ENTRY_SHIFT);
+
+/// Where a register is while it is not in a host register. That of `x0` holds zero.
+pub fn home(register: X) -> Mem {
+    state!(x).plus(8 * register.index() as i32)
+}
+
+pub fn float_home(register: F) -> Mem {
+    state!(f).plus(8 * register.index() as i32)
+}
+
+pub fn place(register: X) -> Rm {
+    pinned(register).map_or(home(register).into(), Rm::from)
+}
+
+pub fn float_place(register: F) -> Rm {
+    pinned_float(register).map_or(float_home(register).into(), Rm::from)
+}
+
+pub const ENTRY_SHIFT: u8 = 5;
+
+/// The field at `offset` of the entry that is `position` bytes into a table of the TLB.
+pub fn tlb_field(table: Table, position: Reg, offset: usize) -> Mem {
+    core(offset_of!(Core, tlb.entries) + (table.start << ENTRY_SHIFT) + offset).indexed(position, 0)
+}
+
+/// Holds one more than the virtual address of a unit's page, or zero while the unit must not run.
+pub fn unit_page(unit: u16) -> Mem {
+    core(offset_of!(Core, tlb.code_pages) + 8 * usize::from(unit))
+}
