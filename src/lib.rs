@@ -18,3 +18,4 @@ pub mod jit;
 pub mod machine;
 pub mod net;
 pub mod sbi;
+pub mod share;

@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["state"],
     &["isa"],
     &["float"],
-    &["block", "net", "chardev"],
+    &["block", "net", "chardev", "share"],
     &["formats"],
     &["bus"],
     &["cpu"],

@@ -6,17 +6,20 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::drives::{self, Drives};
+use super::networks::{self, Networks};
 use super::options::Options;
 use super::syntax::{Properties, boolean, nearest, number, one_of, parsed, path, size, text};
 use crate::block::Cache;
 use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
 use crate::machine::{Place, Virtio, VirtioKind};
-use crate::net::{MacAddress, UserOptions};
+use crate::net::MacAddress;
+use crate::share::ShareOptions;
 
 type Reader = fn(&mut Properties) -> Result<Frontend>;
 
 /// Each type of virtio device, with what reads its properties. Its drivers have these names and one of [`ENDINGS`].
-const KINDS: &[(&str, Reader)] = &[("virtio-blk", block), ("virtio-net", net), ("virtio-rng", rng)];
+const KINDS: &[(&str, Reader)] =
+    &[("virtio-blk", block), ("virtio-net", net), ("virtio-rng", rng), ("virtio-9p", share)];
 
 const ENDINGS: &[(&str, Place)] = &[
     ("-device", Place::Mmio(None)),
@@ -50,15 +53,17 @@ const ADVICE: &[(&[&str], &str)] = &[
 #[derive(Default)]
 pub struct Devices {
     pub drives: Drives,
-    netdevs: Backends<UserOptions>,
+    pub networks: Networks,
+    pub shares: Backends<ShareOptions>,
     rngs: Backends<Option<PathBuf>>,
     devices: Vec<(Place, Frontend)>,
 }
 
 enum Frontend {
     Block { drive: String, serial: String, write_cache: Option<bool>, shared: bool },
-    Net { netdev: String, mac: Option<MacAddress>, features: NetFeatures },
+    Net { netdev: Option<String>, mac: Option<MacAddress>, features: NetFeatures },
     Rng { rng: Option<String> },
+    Share { fsdev: String, tag: String },
 }
 
 /// Back ends by id. A device takes its back end, and leaves `None`.
@@ -71,8 +76,12 @@ impl<T> Default for Backends<T> {
 }
 
 impl<T> Backends<T> {
+    pub fn has(&self, id: &str) -> bool {
+        self.0.iter().any(|(other, _)| other == id)
+    }
+
     pub fn add(&mut self, id: String, backend: T) -> Result<()> {
-        ensure!(self.0.iter().all(|(other, _)| *other != id), "id '{id}' is used twice");
+        ensure!(!self.has(&id), "id '{id}' is used twice");
         self.0.push((id, Some(backend)));
         Ok(())
     }
@@ -80,7 +89,7 @@ impl<T> Backends<T> {
     /// The first of `prefix0`, `prefix1` and so on that is not in use.
     pub fn free_id(&self, prefix: &str) -> String {
         let mut ids = (0..).map(|index| format!("{prefix}{index}"));
-        ids.find(|id| self.0.iter().all(|(other, _)| other != id)).expect("there is no end to the ids")
+        ids.find(|id| !self.has(id)).expect("there is no end to the ids")
     }
 
     pub fn take(&mut self, flag: &str, id: &str) -> Result<T> {
@@ -94,34 +103,13 @@ impl<T> Backends<T> {
     }
 }
 
-pub fn netdev(options: &mut Options, list: &mut Properties) -> Result<()> {
-    list.require("type", one_of(&["user"]))?;
-    ensure!(list.switch("ipv4")? != Some(false), "ipv4=off is not supported: the network has IPv4 only");
-    ensure!(list.switch("ipv6")? != Some(true), "ipv6=on is not supported: the network has IPv4 only");
-    let user = UserOptions {
-        net: list.take("net", parsed)?.unwrap_or_default(),
-        host: list.take("host", parsed)?,
-        dns: list.take("dns", parsed)?,
-        dhcpstart: list.take("dhcpstart", parsed)?,
-        resolver: list.take("resolver", parsed)?,
-        restrict: list.switch("restrict")?.unwrap_or(false),
-        hostfwd: list.all("hostfwd", parsed)?,
-        hostname: list.take("hostname", text)?,
-        domainname: list.take("domainname", text)?,
-        dnssearch: list.all("dnssearch", text)?,
-        tftp: list.take("tftp", path)?,
-        tftp_server_name: list.take("tftp-server-name", text)?,
-        bootfile: list.take("bootfile", text)?,
-    };
-    options.devices.netdevs.add(list.require("id", text)?, user)
-}
-
 pub fn object(options: &mut Options, list: &mut Properties) -> Result<()> {
-    let kind = list.require("qom-type", one_of(&["rng-random", "rng-builtin", "iothread"]))?;
+    let kind = list.require("qom-type", one_of(&["rng-random", "rng-builtin", "filter-dump", "iothread"]))?;
     let id = list.require("id", text)?;
     match kind {
         "rng-random" => options.devices.rngs.add(id, list.take("filename", path)?),
         "rng-builtin" => options.devices.rngs.add(id, None),
+        "filter-dump" => networks::filter_dump(options, list),
         _ => Ok(()),
     }
 }
@@ -153,6 +141,13 @@ pub fn device(options: &mut Options, list: &mut Properties) -> Result<()> {
     only_off(list, &["packed", "iommu_platform"])?;
     options.devices.devices.push((place, read(list)?));
     Ok(())
+}
+
+/// Adds the `-device` that another flag stands for.
+pub fn implied(options: &mut Options, properties: impl IntoIterator<Item = (&'static str, String)>) -> Result<()> {
+    let items: Vec<_> =
+        properties.into_iter().map(|(key, value)| format!("{key}={}", value.replace(',', ",,"))).collect();
+    device(options, &mut Properties::parse(items.join(",").as_ref(), None))
 }
 
 fn pci_place(list: &mut Properties, mode: PciMode) -> Result<Place> {
@@ -193,12 +188,16 @@ fn net(list: &mut Properties) -> Result<Frontend> {
         features.set(name, list.switch(name)?.unwrap_or(true));
     }
     let mac = list.take("mac", parsed::<MacAddress>)?.filter(|mac| !mac.is_unset());
-    Ok(Frontend::Net { netdev: list.require("netdev", text)?, mac, features })
+    Ok(Frontend::Net { netdev: list.take("netdev", text)?, mac, features })
 }
 
 fn rng(list: &mut Properties) -> Result<Frontend> {
     no_effect(list, &[], &["max-bytes", "period"])?;
     Ok(Frontend::Rng { rng: list.take("rng", text)? })
+}
+
+fn share(list: &mut Properties) -> Result<Frontend> {
+    Ok(Frontend::Share { fsdev: list.require("fsdev", text)?, tag: list.require("mount_tag", text)? })
 }
 
 /// Takes properties that only tune QEMU.
@@ -237,6 +236,11 @@ pub fn global(options: &mut Options, list: &mut Properties) -> Result<()> {
     Ok(())
 }
 
+/// The warning for a back end that no device has taken.
+pub fn unused(flag: &str, id: &str, device: &str) -> String {
+    format!("{flag} id={id} is not used; to attach it, add -device virtio-{device}={id}")
+}
+
 impl Devices {
     /// Gives each device its back end.
     pub fn connect(mut self, warnings: &mut Vec<String>) -> Result<Vec<Virtio>> {
@@ -259,10 +263,13 @@ impl Devices {
                     VirtioKind::Block { disk, serial }
                 }
                 Frontend::Net { netdev, mac, features } => VirtioKind::Net {
-                    user: Box::new(self.netdevs.take("-netdev", &netdev)?),
+                    network: self.networks.take(netdev, warnings)?,
                     mac: mac.or_else(|| free_macs.next()).unwrap_or_default(),
                     features,
                 },
+                Frontend::Share { fsdev, tag } => {
+                    VirtioKind::Share { folder: self.shares.take("-fsdev", &fsdev)?, tag }
+                }
                 Frontend::Rng { rng: Some(id) } => VirtioKind::Rng { source: self.rngs.take("-object", &id)? },
                 Frontend::Rng { rng: None } => VirtioKind::Rng { source: None },
             };
@@ -273,10 +280,9 @@ impl Devices {
             devices.push(Virtio { place: Place::PCI, kind: VirtioKind::Block { disk, serial: String::new() } });
         }
 
-        let unused =
-            |flag, id, device| format!("{flag} id={id} is not used; to attach it, add -device virtio-{device}={id}");
         warnings.extend(self.drives.unused().map(|id| unused("-drive", id, "blk-device,drive")));
-        warnings.extend(self.netdevs.unused().map(|(id, _)| unused("-netdev", id, "net-device,netdev")));
+        self.networks.finish(warnings)?;
+        warnings.extend(self.shares.unused().map(|(id, _)| unused("-fsdev", id, "9p-device,mount_tag=TAG,fsdev")));
         warnings.extend(self.rngs.unused().map(|(id, _)| unused("-object", id, "rng-device,rng")));
         Ok(devices)
     }

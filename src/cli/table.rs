@@ -19,6 +19,8 @@ pub struct Flag {
     pub help: &'static str,
     /// Each as `key=FORM`, with its help. `[key=]FORM` comes first, and may leave its key out. `a=, b=FORM` is two.
     pub properties: &'static [(&'static str, &'static str)],
+    /// More properties, which the help lists under another flag.
+    borrowed: &'static [(&'static str, &'static str)],
     pub action: Action,
 }
 
@@ -36,7 +38,7 @@ use Action::{List, Print, Refuse, Switch, Value};
 
 impl Flag {
     pub fn keys(&self) -> impl Iterator<Item = &'static str> {
-        let forms = self.properties.iter().flat_map(|(forms, _)| forms.split(", "));
+        let forms = self.properties.iter().chain(self.borrowed).flat_map(|(forms, _)| forms.split(", "));
         forms.filter_map(|form| Some(form.trim_start_matches('[').split_once('=')?.0))
     }
 
@@ -47,10 +49,14 @@ impl Flag {
     const fn with(self, properties: &'static [(&'static str, &'static str)]) -> Self {
         Self { properties, ..self }
     }
+
+    const fn also(self, borrowed: &'static [(&'static str, &'static str)]) -> Self {
+        Self { borrowed, ..self }
+    }
 }
 
 const fn flag(names: &'static [&'static str], usage: &'static str, action: Action, help: &'static str) -> Flag {
-    Flag { names, usage, help, properties: &[], action }
+    Flag { names, usage, help, properties: &[], borrowed: &[], action }
 }
 
 const fn refused(names: &'static [&'static str], advice: &'static str) -> Flag {
@@ -68,6 +74,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Devices", devices::DEVICES),
     ("Disks", devices::DISKS),
     ("Network", devices::NETWORK),
+    ("Shared folders", devices::SHARES),
     ("Information", INFORMATION),
     ("Refused", REFUSED),
 ];
@@ -149,12 +156,10 @@ const INFORMATION: &[Flag] = &[
 
 /// Flags of QEMU's that users are likely to try. Each is better told what to do than taken for a typo.
 const REFUSED: &[Flag] = &[
-    refused(&["net", "nic"], "use `-netdev user,id=net -device virtio-net-device,netdev=net`"),
     refused(&["chardev", "parallel", "echr"], "use `-nographic` or `-serial`"),
     refused(&["mon", "qmp", "no-shutdown"], "there is no monitor"),
     refused(&["s", "S", "gdb"], "there is no gdb server"),
     refused(&["vga", "vnc", "full-screen", "usb"], "the board has no display or USB; use `-nographic`"),
-    refused(&["virtfs", "fsdev"], "pass files on a disk image or over the network"),
     refused(&["semihosting", "semihosting-config"], "print through the UART, and exit through the test finisher"),
     refused(&["pflash"], "the board has no flash; use `-bios`"),
     refused(&["icount", "rtc", "seed", "loadvm"], "time and randomness follow the host's, and no state is saved"),

@@ -9,6 +9,7 @@ use super::*;
 use crate::block::{Cache, DiskOptions, Format};
 use crate::devices::virtio::MmioVersion;
 use crate::machine::{Config, Engine, Firmware, Kernel, Serial, VirtioKind};
+use crate::net::NetKind;
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
@@ -46,11 +47,12 @@ fn debians_documented_line() {
     assert_eq!(config.firmware, Firmware::File("fw_jump.elf".into()));
     let bootargs = Some(b"root=LABEL=rootfs,,x".to_vec());
     assert_eq!(config.kernel, Some(Kernel { path: "uboot.elf".into(), initrd: None, bootargs }));
-    let [.., Some(rng), Some(VirtioKind::Net { user, mac, .. }), Some(VirtioKind::Block { disk, .. })] =
+    let [.., Some(rng), Some(VirtioKind::Net { network, mac, .. }), Some(VirtioKind::Block { disk, .. })] =
         config.slots().unwrap()
     else {
         panic!("{config:?}")
     };
+    let NetKind::User(user) = &network.kind else { panic!("{network:?}") };
     assert_eq!(disk, &DiskOptions { path: "image.qcow2".into(), ..DiskOptions::default() });
     assert_eq!((mac.to_string(), &user.hostfwd), ("52:54:00:12:34:56".into(), &vec!["tcp::2222-:22".parse().unwrap()]));
     assert_eq!(rng, &VirtioKind::Rng { source: Some("/dev/urandom".into()) });
@@ -161,7 +163,7 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-device virtio-rng-device,bus=pcie.0", "no bus 'pcie.0'"),
         ("-device virtio-rng-device,bus=virtio-mmio-bus.8", "0 to 7"),
         (r#"-device {"driver":"virtio-rng-device"}"#, "JSON"),
-        ("-netdev tap,id=a", "use user"),
+        ("-netdev vde,id=a", "use user or tap"),
         ("-netdev user", "id= is missing"),
         ("-netdev user,id=a,hostfwd=22", "hostfwd: "),
         ("-global riscv-cpu.smepmp=on", "only virtio-mmio.force-legacy"),
@@ -194,6 +196,16 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("blockdev", "raw,file=b,node-name=a", ""),
     ("drive", "file=x,id=a,if=none", ""),
     ("netdev", "user,id=a", ""),
+    ("netdev", "tap,id=a", ""),
+    ("nic", "user", ""),
+    ("nic", "tap", ""),
+    ("net", "user", ""),
+    ("net", "tap", ""),
+    ("net", "nic", ""),
+    ("fsdev", "local,id=a,path=x,security_model=mapped", ""),
+    ("virtfs", "local,mount_tag=a,path=x,security_model=mapped", ""),
+    ("device", "virtio-9p,fsdev=a,mount_tag=a", "-fsdev local,id=a,path=x,security_model=none"),
+    ("object", "filter-dump,id=a,netdev=a,file=x", "-netdev user,id=a"),
     ("object", "rng-random,id=a", ""),
     ("global", "driver=virtio-mmio,property=force-legacy,value=on", ""),
 ];

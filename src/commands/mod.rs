@@ -1,5 +1,6 @@
 //! The commands that the human monitor and gdb's `monitor` share. Each is one row of a table, which `help` prints.
 
+mod network;
 mod paging;
 mod traps;
 
@@ -20,7 +21,7 @@ struct Command {
     run: fn(&mut Call) -> Result<()>,
 }
 
-const GROUPS: &[&[Command]] = &[GENERAL, paging::COMMANDS, traps::COMMANDS];
+const GROUPS: &[&[Command]] = &[GENERAL, network::COMMANDS, paging::COMMANDS, traps::COMMANDS];
 
 const GENERAL: &[Command] =
     &[Command { names: &["help", "?"], usage: "[COMMAND…]", help: "List the commands.", run: help }];

@@ -90,13 +90,19 @@ impl<'a> Buffer<'a> {
     }
 
     /// Fills the buffer from `file`. What lies past the file's end reads as zeros.
-    pub fn read_from(self, file: &File, offset: u64) -> io::Result<()> {
+    pub fn read_from(mut self, file: &File, offset: u64) -> io::Result<()> {
+        self.take(self.read_some(file, offset)?);
+        self.zero();
+        Ok(())
+    }
+
+    /// Fills as much of the buffer as `file` can, and returns how much.
+    pub fn read_some(self, file: &File, offset: u64) -> io::Result<u64> {
         let unread = self.transfer(offset, |vectors, offset| {
             // SAFETY: the vectors describe this buffer, which is valid for writes.
             unsafe { libc::preadv(file.as_raw_fd(), vectors.as_ptr(), vectors.len() as i32, offset) }
         })?;
-        unread.zero();
-        Ok(())
+        Ok(self.len() - unread.len())
     }
 
     pub fn write_to(self, file: &File, offset: u64) -> io::Result<()> {

@@ -4,11 +4,13 @@ pub mod arena;
 pub mod buffer;
 pub mod clock;
 mod counters;
+pub mod descriptor;
 pub mod entropy;
 pub mod lock;
 pub mod log;
 pub mod memory;
 pub mod quit;
+pub mod tap;
 pub mod terminal;
 pub mod timer;
 

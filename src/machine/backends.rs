@@ -1,14 +1,15 @@
 //! Opens what a [`Config`](super::Config) names on the host.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Serial, VirtioKind};
 use crate::block::Disk;
 use crate::chardev::{CharBackend, DEFAULT_ESCAPE, Mux, Null, Stream};
-use crate::devices::virtio::{VirtioBlock, VirtioDevice, VirtioNet, VirtioRng};
+use crate::devices::virtio::{VirtioBlock, VirtioDevice, VirtioNet, VirtioRng, VirtioShare};
 use crate::host::Waker;
 use crate::host::entropy::{FileEntropy, HostEntropy};
-use crate::net::{NetBackend, UserNet};
+use crate::net::Networks;
+use crate::share::Session;
 
 pub fn console(serial: &Serial, quit: Waker) -> Result<Box<dyn CharBackend>> {
     Ok(match serial {
@@ -23,13 +24,17 @@ pub fn console(serial: &Serial, quit: Waker) -> Result<Box<dyn CharBackend>> {
     })
 }
 
-pub fn virtio(kind: &VirtioKind, waker: Waker) -> Result<Box<dyn VirtioDevice>> {
+pub fn virtio(kind: &VirtioKind, waker: Waker, networks: &mut Networks) -> Result<Box<dyn VirtioDevice>> {
     Ok(match kind {
         VirtioKind::Block { disk, serial } => Box::new(VirtioBlock::new(Box::new(Disk::open(disk)?), serial)),
-        VirtioKind::Net { user, mac, features } => {
-            let mut network = UserNet::open(user).context("-netdev user")?;
-            network.set_waker(waker);
-            Box::new(VirtioNet::new(Box::new(network), *mac, *features))
+        VirtioKind::Net { network, mac, features } => {
+            let backend = networks.open(network, waker).with_context(|| format!("-netdev id={}", network.id))?;
+            Box::new(VirtioNet::new(backend, *mac, *features))
+        }
+        VirtioKind::Share { folder, tag } => {
+            ensure!((1..=VirtioShare::MAX_TAG).contains(&tag.len()), "mount_tag={tag}: a tag has 1 to 255 bytes");
+            let session = Session::open(folder).with_context(|| format!("shared folder {}", folder.path.display()))?;
+            Box::new(VirtioShare::new(Box::new(session), tag))
         }
         VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(Box::new(HostEntropy))),
         VirtioKind::Rng { source: Some(path) } => {

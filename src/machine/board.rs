@@ -15,6 +15,7 @@ use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
 use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::host::entropy::HostEntropy;
+use crate::net::Networks;
 
 /// How the harts start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,7 @@ pub struct Board {
     pub clock: Arc<Clock>,
     pub timebase: Arc<Timebase>,
     pub uart: Arc<Mutex<Uart>>,
+    pub networks: Networks,
     images: Images,
     ram_is_blank: AtomicBool,
     power: PowerLine,
@@ -59,19 +61,31 @@ impl Board {
         let plic = attach(&mut map, layout::PLIC, |_| Ok(Plic::new(lines.to_vec())))?;
         let irq = |source| Plic::line(&plic, source);
         attach(&mut map, layout::RTC, |waker| Ok(Rtc::new(clock.clone(), irq(layout::RTC_IRQ), waker)))?;
+        let mut networks = Networks::new(clock.clone());
+        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &mut networks);
         for (slot, kind) in config.slots()?.into_iter().enumerate() {
             let (window, source) = layout::virtio(slot);
             attach(&mut map, window, |waker| {
                 let Some(kind) = kind else { return Ok(VirtioMmio::empty(config.mmio_version)) };
-                Ok(VirtioMmio::new(config.mmio_version, backends::virtio(kind, waker)?, ram.clone(), irq(source)))
+                Ok(VirtioMmio::new(config.mmio_version, open(kind, waker)?, ram.clone(), irq(source)))
             })?;
         }
-        pcie::connect(&mut map, config, &ram, irq, backends::virtio)?;
+        pcie::connect(&mut map, config, &ram, irq, open)?;
         // The console comes last, so that no error finds the terminal raw, input consumed or a log truncated.
         let uart = attach(&mut map, layout::UART, |waker| {
             Ok(Uart::new(backends::console(&config.serial, quit)?, clock.clone(), irq(layout::UART_IRQ), waker))
         })?;
-        Ok(Self { ram, map: Arc::new(map), clock, timebase, uart, images, ram_is_blank: AtomicBool::new(true), power })
+        Ok(Self {
+            ram,
+            map: Arc::new(map),
+            clock,
+            timebase,
+            uart,
+            networks,
+            images,
+            ram_is_blank: AtomicBool::new(true),
+            power,
+        })
     }
 
     /// Resets the devices and loads the images into RAM. Call it at power-on and at each reboot, with the harts stopped.

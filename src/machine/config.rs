@@ -15,7 +15,8 @@ use crate::bus::PAGE_SIZE;
 use crate::devices::pci::Address;
 use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
 use crate::isa::Extensions;
-use crate::net::{MacAddress, UserOptions};
+use crate::net::{MacAddress, NetOptions};
+use crate::share::ShareOptions;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -112,9 +113,14 @@ pub enum VirtioKind {
         serial: String,
     },
     Net {
-        user: Box<UserOptions>,
+        network: NetOptions,
         mac: MacAddress,
         features: NetFeatures,
+    },
+    /// The guest mounts the folder by `tag`.
+    Share {
+        folder: ShareOptions,
+        tag: String,
     },
     /// Bytes come from a file, or else from the host's kernel.
     Rng {

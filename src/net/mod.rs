@@ -1,11 +1,19 @@
 //! Network back ends. They carry Ethernet frames, and know no device.
 
+mod dump;
 mod mac;
+mod networks;
+mod offload;
+mod tap;
 mod user;
 
 use std::io;
 
+pub use dump::DumpOptions;
 pub use mac::MacAddress;
+pub use networks::{NetKind, NetOptions, Networks};
+pub use offload::{Checksum, GuestOffloads, Header, Offload, Segmentation};
+pub use tap::{Script, TapOptions};
 pub use user::{Forwards, HostForward, HostPort, Protocol, Subnet, UserNet, UserOptions};
 
 use crate::host::Waker;
@@ -17,6 +25,11 @@ pub const MAX_FRAME: usize = 14 + 4 + 65_535;
 pub trait NetBackend: Send {
     /// The back end calls `waker` when `receive` may have a frame that no call of `send` brought about.
     fn set_waker(&mut self, waker: Waker);
+
+    /// Whether `send` may be given frames with offloads. If not, the card offers none in either direction.
+    fn takes_offloads(&self) -> bool {
+        true
+    }
 
     /// Sets what `receive` may leave to the guest. At first that is nothing.
     fn set_guest_offloads(&mut self, offloads: GuestOffloads);
@@ -30,43 +43,6 @@ pub trait NetBackend: Send {
     fn receive(&mut self, buffer: &mut [u8; MAX_FRAME]) -> Option<(usize, Offload)>;
 }
 
-/// The offloads that the guest accepts in the frames that it receives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum GuestOffloads {
-    #[default]
-    None,
-    Checksum,
-    ChecksumAndSegmentation,
-}
-
-/// The work on a frame that its sender has skipped, or spares its receiver.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offload {
-    pub checksum: Checksum,
-    pub segmentation: Option<Segmentation>,
-}
-
-/// The state of a frame's TCP or UDP checksum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Checksum {
-    /// Filled in, and for the receiver to check.
-    #[default]
-    Unchecked,
-    /// Filled in, and known to be right.
-    Valid,
-    /// The field at `start + offset` holds only the pseudo-header's sum. The bytes from `start` on are yet to be added.
-    Partial { start: u16, offset: u16 },
-}
-
-/// One frame stands for several TCP segments over IPv4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segmentation {
-    /// The length of the Ethernet, IP and TCP headers.
-    pub header_len: u16,
-    /// The payload of each segment but the last.
-    pub segment_size: u16,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
     /// From `FromStr`. The caller names the option and its value.
@@ -76,6 +52,8 @@ pub enum NetError {
     Option { name: &'static str, value: String, problem: String },
     #[error("cannot start user networking: {0}")]
     Start(io::Error),
+    #[error("no card has a -netdev user{}", .0.as_ref().map(|id| format!(" with id={id}")).unwrap_or_default())]
+    NoUserNetwork(Option<String>),
 }
 
 impl NetError {

@@ -12,7 +12,7 @@ fn version_and_help() {
     let help = lab.run("-help").stdout;
     lab.run("-m 1G -h").is(0, &help);
     let has = |flag| help.lines().any(|line| line.starts_with(flag));
-    assert!(has("-kernel FILE") && has("-netdev user") && !has("-hda"), "{help}");
+    assert!(has("-kernel FILE") && has("-netdev user") && !has("-pflash"), "{help}");
 }
 
 #[test]

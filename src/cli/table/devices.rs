@@ -1,13 +1,13 @@
 //! The table's sections for devices and their back ends.
 
 use super::{Flag, List, Switch, Value, flag};
-use crate::cli::{devices, drives};
+use crate::cli::{devices, drives, networks, shares};
 
 pub const DEVICES: &[Flag] = &[
     flag(&["device"], "DRIVER[,…]", List(devices::device), "A virtio device, on an MMIO slot or on PCI.").with(&[
         (
             "[driver=]DRIVER",
-            "`virtio-blk`, `virtio-net` or `virtio-rng`. Add `-device` for MMIO. For PCI add nothing, `-pci`, \
+            "`virtio-blk`, `virtio-net`, `virtio-9p` or `virtio-rng`. Add `-device` for MMIO. For PCI add nothing, `-pci`, \
              `-pci-transitional` or `-pci-non-transitional`.",
         ),
         ("bus=BUS", "MMIO: `virtio-mmio-bus.N`, from 0 to 7, by default the highest that is free. PCI: `pcie.0`."),
@@ -20,6 +20,7 @@ pub const DEVICES: &[Flag] = &[
         ("netdev=ID", "Net: its `-netdev`."),
         ("mac=ADDRESS", "Net: by default these count up from 52:54:00:12:34:56."),
         ("csum=, host_tso4=, guest_csum=, guest_tso4=, mrg_rxbuf=, status=on|off", "Net: offer this feature."),
+        ("fsdev=ID, mount_tag=TAG", "9p: its `-fsdev`, and the name by which the guest mounts it."),
         ("rng=ID", "Rng: its `-object`. Default: the host kernel's generator."),
         ("id=ID, bootindex=N, packed=off, iommu_platform=off", "No effect."),
         ("multifunction=, ioeventfd=on|off, vectors=, rombar=N, romfile=FILE", "PCI: no effect."),
@@ -29,9 +30,12 @@ pub const DEVICES: &[Flag] = &[
         ("host_tso6=, guest_tso6=, host_ecn=, guest_ecn=, host_ufo=, guest_ufo=on|off", "Net: no effect."),
         ("max-bytes=, period=N", "Rng: no effect."),
     ]),
-    flag(&["object"], "TYPE,id=ID[,…]", List(devices::object), "Something for a `-device` to use.").with(&[
-        ("[qom-type=]TYPE, id=ID", "`rng-random` or `rng-builtin`, and its name for `rng=`. `iothread` has no effect."),
+    flag(&["object"], "TYPE,id=ID[,…]", List(devices::object), "Random bytes, or a packet capture.").with(&[
+        ("[qom-type=]TYPE, id=ID", "`rng-random`, `rng-builtin` or `filter-dump`. `iothread` has no effect."),
         ("filename=FILE", "What `rng-random` reads. Default: the host kernel's generator."),
+        ("netdev=ID, file=FILE", "What `filter-dump` captures, and its pcap file."),
+        ("maxlen=BYTES", "How much of each frame it keeps. Default 65536."),
+        ("queue=all|rx|tx", "`rx` captures only what the guest sends, and `tx` only what it is sent."),
     ]),
     flag(&["global"], "DRIVER.PROPERTY=VALUE", List(devices::global), "A setting for all devices of a kind.").with(&[
         ("virtio-mmio.force-legacy=on|off", "`off` selects virtio-mmio version 2. Default: version 1."),
@@ -85,16 +89,63 @@ pub const DISKS: &[Flag] = &[
     flag(&["snapshot"], "", Switch(|o| o.devices.drives.snapshot = true), "Discard each `-drive`'s writes at exit."),
 ];
 
-pub const NETWORK: &[Flag] =
-    &[flag(&["netdev"], "user,id=ID[,…]", List(devices::netdev), "A network for a `-device`.").with(&[
-        ("[type=]user, id=ID", "User networking, and its name for `netdev=`."),
-        ("hostfwd=[tcp|udp]:[HOST]:PORT-[GUEST]:PORT", "Forward a host port. No `HOST` means loopback. May repeat."),
-        ("restrict=on|off", "Let nothing out but answers to `hostfwd`."),
-        ("net=ADDRESS[/MASK]", "Default 10.0.2.0/24."),
-        ("host=, dns=, dhcpstart=ADDRESS", "The gateway, name server and first lease. Default .2, .3 and .15."),
-        ("resolver=ADDRESS:PORT", "Where DNS queries go. Default: as in `/etc/resolv.conf`."),
-        ("hostname=, domainname=, dnssearch=NAME", "What DHCP tells the guest. `dnssearch` may repeat."),
-        ("tftp=DIR", "Serve this folder over TFTP, read-only."),
-        ("tftp-server-name=NAME, bootfile=FILE", "What DHCP tells the guest to boot."),
-        ("ipv4=on, ipv6=off", "No effect: the network has IPv4 only."),
-    ])];
+const NETDEV: &[(&str, &str)] = &[
+    ("[type=]user|tap, id=ID", "The kind of network, and its name for `netdev=`."),
+    ("hostfwd=[tcp|udp]:[HOST]:PORT-[GUEST]:PORT", "Forward a host port. No `HOST` means loopback. May repeat."),
+    ("restrict=on|off", "Let nothing out but answers to `hostfwd`."),
+    ("net=ADDRESS[/MASK]", "Default 10.0.2.0/24."),
+    ("host=, dns=, dhcpstart=ADDRESS", "The gateway, name server and first lease. Default .2, .3 and .15."),
+    ("resolver=ADDRESS:PORT", "Where DNS queries go. Default: as in `/etc/resolv.conf`."),
+    ("hostname=, domainname=, dnssearch=NAME", "What DHCP tells the guest. `dnssearch` may repeat."),
+    ("tftp=DIR", "Serve this folder over TFTP, read-only."),
+    ("tftp-server-name=NAME, bootfile=FILE", "What DHCP tells the guest to boot."),
+    ("ipv4=on, ipv6=off", "No effect: the network has IPv4 only."),
+    ("ifname=NAME", "Tap: the host's interface. Default: a new one."),
+    ("fd=N", "Tap: an interface that is open already, or a datagram socket."),
+    ("script=, downscript=FILE|no", "Tap: run at start and exit. Default: `/etc/qemu-ifup` and `-ifdown`, if present."),
+    ("vnet_hdr=on|off", "Tap: `off` turns the offloads off."),
+    ("vhost=, vhostforce=on|off, sndbuf=SIZE", "Tap: no effect."),
+];
+
+pub const NETWORK: &[Flag] = &[
+    flag(&["netdev"], "user|tap,id=ID[,…]", List(networks::netdev), "A network for a `-device`.").with(NETDEV),
+    flag(&["nic"], "user|tap|none[,…]", List(networks::nic), "A card and its network, with `-netdev`'s properties.")
+        .with(&[("[type=]user|tap|none", "Default `user`."), MODEL, ("mac=ADDRESS", "The card's address.")])
+        .also(NETDEV),
+    flag(
+        &["net"],
+        "nic|user|tap|none[,…]",
+        List(networks::net),
+        "One card, or one network with `-netdev`'s properties.",
+    )
+    .with(&[
+        ("[type=]nic|user|tap|none", "The card and the network are joined."),
+        MODEL,
+        ("macaddr=ADDRESS, netdev=ID", "The card's address, and a `-netdev` to use."),
+        ("name=NAME, vlan=0", "No effect."),
+    ])
+    .also(NETDEV),
+];
+
+const MODEL: (&str, &str) = ("model=DRIVER", "A virtio-net driver. Default `virtio-net-pci`, also called `virtio`.");
+
+const FSDEV: &[(&str, &str)] = &[
+    ("[fsdriver=]local, id=ID", "The only driver, and the folder's name for `fsdev=`."),
+    ("path=DIR", "The folder."),
+    ("security_model=MODEL", "`none`, `passthrough`, `mapped-xattr` (or `mapped`) or `mapped-file`."),
+    ("readonly=on|off", "Refuse every change."),
+    ("fmode=, dmode=MODE", "In a mapped model, the host's mode for new files and folders."),
+    ("multidevs=remap|warn, writeout=immediate", "No effect."),
+];
+
+pub const SHARES: &[Flag] = &[
+    flag(&["fsdev"], "local,id=ID,path=DIR,…", List(shares::fsdev), "A folder for a `-device`.").with(FSDEV),
+    flag(
+        &["virtfs"],
+        "local,path=DIR,…",
+        List(shares::virtfs),
+        "A folder and its PCI device, with `-fsdev`'s properties.",
+    )
+    .with(&[("[fsdriver=]local, mount_tag=TAG", "The only driver, and the name by which the guest mounts it.")])
+    .also(FSDEV),
+];

@@ -2,6 +2,9 @@
 
 use super::*;
 use crate::devices::virtio::PciMode;
+use crate::machine::Place;
+use crate::net::{DumpOptions, Script, TapOptions};
+use crate::share::{SecurityModel, ShareOptions};
 
 fn refusal(line: &str) -> String {
     format!("{:#}", launch_of(line.split_whitespace()).expect_err(line))
@@ -59,8 +62,66 @@ fn mistakes_are_named() {
         ("-drive if=virtio", "file= is missing"),
         ("-blockdev raw,node-name=a", "file=NODE or file.filename= is missing"),
         ("-blockdev raw,node-name=a,file=a -device virtio-blk,drive=a", "node-name=a"),
+        ("-nic user,model=e1000", "use model=virtio-net-pci"),
+        ("-nic user,ifname=x", "'ifname' does not apply"),
+        ("-netdev tap,id=a,fd=3,ifname=x", "'ifname' does not apply"),
+        ("-net user -net tap", "use -nic for more"),
+        ("-object filter-dump,id=f,netdev=n,file=x", "no -netdev with id=n"),
+        ("-virtfs local,path=x,mount_tag=t", "security_model= is missing"),
+        ("-virtfs local,path=x,mount_tag=t,security_model=none,fmode=0600", "need a mapped"),
+        ("-fsdev proxy,id=f", "use local"),
+        ("-device virtio-9p-device,fsdev=f,mount_tag=t", "no -fsdev with id=f"),
         ("-blockdev nbd,node-name=a", "'nbd' is not supported"),
     ] {
         assert!(refusal(line).contains(message), "{line}: {}", refusal(line));
     }
+}
+
+/// Each device's place and kind.
+fn devices(line: &str) -> Vec<(Place, VirtioKind)> {
+    config(line).devices.into_iter().map(|device| (device.place, device.kind)).collect()
+}
+
+#[test]
+fn spellings_of_one_network() {
+    let (user, mac) = ("net=192.168.9.0/24,hostname=h,hostfwd=udp::1-:2", "02:00:00:00:00:01");
+    let wanted = devices(&format!("-netdev user,id=hub0,{user} -device virtio-net-pci,netdev=hub0,mac={mac}"));
+    for line in [
+        format!("-nic user,id=hub0,{user},mac={mac} -nic none"),
+        format!("-nic model=virtio,id=hub0,{user},mac={mac}"),
+        format!("-net nic,model=virtio-net-pci,macaddr={mac} -net user,{user} -net none"),
+        format!("-net nic,netdev=hub0,macaddr={mac} -netdev user,id=hub0,{user}"),
+    ] {
+        assert_eq!((devices(&line), launch(&line).warnings), (wanted.clone(), vec![]), "{line}");
+    }
+    for line in ["-net nic", "-net user", "-device virtio-net-device"] {
+        assert_eq!(launch(line).warnings.len(), 1, "{line}");
+    }
+}
+
+#[test]
+fn a_tap_with_a_capture() {
+    let line = "-object filter-dump,id=f,netdev=n,file=x.pcap,queue=rx,maxlen=64
+                -nic tap,id=n,ifname=t0,script=no,downscript=down,vhost=on,model=virtio-net-device";
+    let [(Place::Mmio(None), VirtioKind::Net { network, .. })] = &devices(line)[..] else { panic!() };
+    let (script, downscript) = (Script::None, Script::File("down".into()));
+    let tap = TapOptions::Interface { name: Some("t0".into()), offloads: true, script, downscript };
+    assert_eq!(network.kind, NetKind::Tap(tap));
+    assert_eq!(network.dumps, [DumpOptions { path: "x.pcap".into(), max_len: 64, from_guest: true, to_guest: false }]);
+}
+
+#[test]
+fn spellings_of_one_shared_folder() {
+    let folder = ShareOptions {
+        path: "a,b".into(),
+        security_model: SecurityModel::MappedXattr,
+        read_only: true,
+        fmode: Some(0o644),
+        dmode: None,
+    };
+    let wanted = [(Place::PCI, VirtioKind::Share { folder, tag: "t,u".into() })];
+    assert_eq!(devices("-virtfs local,path=a,,b,mount_tag=t,,u,security_model=mapped,readonly,fmode=0644"), wanted);
+    let long = "-fsdev local,id=f,path=a,,b,security_model=mapped-xattr,readonly=on,fmode=0644,multidevs=remap
+                -device virtio-9p-pci,fsdev=f,mount_tag=t,,u";
+    assert_eq!(devices(long), wanted);
 }

@@ -12,6 +12,7 @@ mod net;
 mod pci;
 mod queue;
 mod rng;
+mod share;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -25,6 +26,7 @@ pub use net::{NetFeatures, VirtioNet};
 pub use pci::{PciMode, VirtioPci};
 pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
 pub use rng::VirtioRng;
+pub use share::VirtioShare;
 
 /// One type of device, as chapter 5 of the specification describes it.
 pub trait VirtioDevice: Send {

@@ -9,13 +9,10 @@ use virtio_bindings::virtio_net::*;
 
 use super::{DriverError, Queues, VirtioDevice, feature_mask};
 use crate::guest_error;
-use crate::net::{Checksum, GuestOffloads, MAX_FRAME, MacAddress, NetBackend, Offload, Segmentation};
+use crate::net::{Checksum, GuestOffloads, Header, MAX_FRAME, MacAddress, NetBackend, Offload};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
-
-/// `virtio_net_hdr`, as 16-bit words. The first holds `flags` and `gso_type`.
-type Header = [[u8; 2]; 6];
 
 /// The features that can be left out, under the names of QEMU's properties.
 const OPTIONAL_FEATURES: [(&str, u32); 6] = [
@@ -74,7 +71,10 @@ pub struct VirtioNet {
 
 impl VirtioNet {
     /// The back end's waker must lead to [`VirtioDevice::service`].
-    pub fn new(backend: Box<dyn NetBackend>, mac: MacAddress, offered: NetFeatures) -> Self {
+    pub fn new(backend: Box<dyn NetBackend>, mac: MacAddress, mut offered: NetFeatures) -> Self {
+        if !backend.takes_offloads() {
+            offered.withheld |= feature_mask(&[VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM]);
+        }
         // Unlike `Box::new`, this touches no page.
         let [outgoing, incoming] = [(); 2].map(|()| vec![0; MAX_FRAME].try_into().expect("the length is right"));
         Self { state: State { mac }, mac, offered, backend, outgoing, incoming, waiting: None }
@@ -122,7 +122,7 @@ impl VirtioNet {
             }
             return Ok(true);
         }
-        let header = encode(offload, chains.len() as u16);
+        let header = offload.encode(chains.len() as u16);
         let (mut header, mut frame) = (&header.as_flattened()[..header_len], &self.incoming[..len]);
         for mut chain in chains {
             let of_header = chain.writer.put(std::mem::take(&mut header));
@@ -141,27 +141,11 @@ fn header_len(queues: &Queues<'_>) -> usize {
 
 /// Drivers that negotiate no offload may leave anything in the header.
 fn decode(header: Header, queues: &Queues<'_>) -> Offload {
-    let [flags, gso_type] = header[0].map(u32::from);
-    let [_, header_len, segment_size, start, offset, _] = header.map(u16::from_le_bytes);
-    let partial = queues.has_feature(VIRTIO_NET_F_CSUM) && flags & VIRTIO_NET_HDR_F_NEEDS_CSUM != 0;
-    let segmented = queues.has_feature(VIRTIO_NET_F_HOST_TSO4) && gso_type == VIRTIO_NET_HDR_GSO_TCPV4;
+    let Offload { checksum, segmentation } = Offload::decode(header);
     Offload {
-        checksum: if partial { Checksum::Partial { start, offset } } else { Checksum::Unchecked },
-        segmentation: segmented.then_some(Segmentation { header_len, segment_size }),
+        checksum: if queues.has_feature(VIRTIO_NET_F_CSUM) { checksum } else { Checksum::Unchecked },
+        segmentation: segmentation.filter(|_| queues.has_feature(VIRTIO_NET_F_HOST_TSO4)),
     }
-}
-
-fn encode(offload: Offload, num_buffers: u16) -> Header {
-    let (flags, start, offset) = match offload.checksum {
-        Checksum::Unchecked => (0, 0, 0),
-        Checksum::Valid => (VIRTIO_NET_HDR_F_DATA_VALID, 0, 0),
-        Checksum::Partial { start, offset } => (VIRTIO_NET_HDR_F_NEEDS_CSUM, start, offset),
-    };
-    let (gso_type, header_len, segment_size) = match offload.segmentation {
-        None => (VIRTIO_NET_HDR_GSO_NONE, 0, 0),
-        Some(Segmentation { header_len, segment_size }) => (VIRTIO_NET_HDR_GSO_TCPV4, header_len, segment_size),
-    };
-    [(flags | gso_type << 8) as u16, header_len, segment_size, start, offset, num_buffers].map(u16::to_le_bytes)
 }
 
 impl VirtioDevice for VirtioNet {
@@ -228,6 +212,8 @@ mod tests {
     use std::sync::Arc;
 
     use parking_lot::Mutex;
+
+    use crate::net::Segmentation;
     use proptest::prelude::*;
 
     use super::super::MmioVersion::{self, Legacy, Modern};

@@ -42,9 +42,15 @@ impl UserNet {
         for rule in &options.hostfwd {
             stack.add_forward(*rule)?;
         }
+        // Closing the interrupt would withdraw its last event, which tells the thread to end.
+        let interrupt = stack.cx.reactor.interrupt.clone();
         let stack = Arc::new(Mutex::new(stack));
         let weak = Arc::downgrade(&stack);
-        std::thread::Builder::new().name("net".into()).spawn(move || watch(poll, &weak)).map_err(NetError::Start)?;
+        let work = move || {
+            watch(poll, &weak);
+            drop(interrupt);
+        };
+        std::thread::Builder::new().name("net".into()).spawn(work).map_err(NetError::Start)?;
         Ok(Self(stack))
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::event::Source;
@@ -28,7 +29,7 @@ impl Kind {
 
 pub struct Reactor {
     registry: Registry,
-    interrupt: mio::Waker,
+    pub interrupt: Arc<mio::Waker>,
     serial: usize,
     timers: BTreeSet<(Instant, Token)>,
     deadlines: HashMap<Token, Instant>,
@@ -43,7 +44,7 @@ impl Reactor {
     pub fn new(registry: &Registry) -> io::Result<Self> {
         Ok(Self {
             registry: registry.try_clone()?,
-            interrupt: mio::Waker::new(registry, ALARM)?,
+            interrupt: Arc::new(mio::Waker::new(registry, ALARM)?),
             serial: 0,
             timers: BTreeSet::new(),
             deadlines: HashMap::new(),
