@@ -3,9 +3,11 @@
 //! A hart only notices a [`Hit`] and returns [`Stop::Hit`]. What follows from it is the machine's decision.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::walk::PPN;
 use super::{Access, Cause, Exception, Hart, Mode, Privilege, Stop};
 use crate::bus::{PAGE_SIZE, VirtAddr};
 
@@ -90,7 +92,7 @@ pub enum Hit {
     Return,
 }
 
-/// What to look out for. Addresses are virtual, in any address space, and need not be mapped.
+/// What to look out for. Addresses are virtual, and need not be mapped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Triggers {
     pub breakpoints: BTreeSet<VirtAddr>,
@@ -100,6 +102,8 @@ pub struct Triggers {
     /// Traps from U-mode.
     pub user_traps: TrapSet,
     pub user_returns: bool,
+    /// The page number of a root page table. A hart that has another in `satp` does not look out for any of this.
+    pub space: Option<u64>,
 }
 
 impl Triggers {
@@ -128,6 +132,8 @@ impl Triggers {
 }
 
 pub(super) struct Debug {
+    wanted: Arc<[Triggers]>,
+    /// Those of `wanted` that count in this address space.
     triggers: Triggers,
     /// The sorted offsets of the breakpoints in each page that has any.
     pages: FxHashMap<VirtAddr, Vec<u16>>,
@@ -142,14 +148,30 @@ pub(super) struct Debug {
 impl Default for Debug {
     fn default() -> Self {
         let none = Trap { cause: 0, pc: 0, tval: 0, from: Privilege::Machine, to: Privilege::Machine, steps: 0 };
-        let (triggers, pages) = Default::default();
-        Self { triggers, pages, blind: false, hit: Hit::Return, traps: Box::new([none; HISTORY]), recorded: 0 }
+        let (wanted, triggers, pages) = Default::default();
+        Self { wanted, triggers, pages, blind: false, hit: Hit::Return, traps: Box::new([none; HISTORY]), recorded: 0 }
     }
 }
 
 impl Hart {
     /// Replaces the triggers. Only the pages that this changes lose their compiled code or their place in the TLB.
-    pub fn set_triggers(&mut self, triggers: &Triggers) {
+    pub fn set_triggers(&mut self, wanted: Arc<[Triggers]>) {
+        self.debug.wanted = wanted;
+        self.choose_triggers();
+    }
+
+    /// Follows a change of `satp` from `old`.
+    #[inline]
+    pub(super) fn enter_space(&mut self, old: u64) {
+        let spaces = [old, self.core.state.satp].map(|satp| Some(satp & PPN));
+        if self.debug.wanted.iter().any(|triggers| spaces.contains(&triggers.space)) {
+            self.choose_triggers();
+        }
+    }
+
+    fn choose_triggers(&mut self) {
+        let (space, mut triggers) = (self.core.state.satp & PPN, Triggers::default());
+        self.debug.wanted.iter().filter(|it| it.space.is_none_or(|it| it == space)).for_each(|it| triggers.add(it));
         let old = std::mem::replace(&mut self.debug.triggers, triggers.clone());
         for page in old.breakpoints.symmetric_difference(&triggers.breakpoints).map(|address| address.page()) {
             let in_page = triggers.breakpoints.range(page..=page + (PAGE_SIZE - 1));

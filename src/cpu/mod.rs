@@ -139,7 +139,8 @@ impl Hart {
 
     /// Replaces the state, and drops all that was derived from the old one.
     pub fn restore(&mut self, state: State) {
-        self.core.state = state;
+        let old = std::mem::replace(&mut self.core.state, state);
+        self.enter_space(old.satp);
         self.stop = None;
         self.pmp_changed();
         self.read_clock();

@@ -227,7 +227,12 @@ impl Hart {
         let has = |levels: u32| self.platform.extensions.has(Extension::PAGING[levels.saturating_sub(3) as usize]);
         if levels(satp).is_some_and(has) && satp != old {
             self.core.state.satp = satp;
-            if levels(satp) == levels(old) { self.flush_local() } else { self.flush_tlb() }
+            if levels(satp) == levels(old) {
+                self.flush_local()
+            } else {
+                self.flush_tlb()
+            }
+            self.enter_space(old);
         }
     }
 

@@ -56,10 +56,10 @@ pub enum Event {
 pub struct Ended;
 
 /// What harts, devices and signal handlers ask for, since they cannot wait for the harts to stop.
-#[derive(Clone, Copy)]
 pub(super) enum Demand {
     Power(PowerRequest),
     Pause(Reason),
+    Work(Box<dyn FnOnce(&mut Stopped) + Send>),
     Quit,
 }
 
@@ -93,7 +93,7 @@ struct Shared {
     lines: Arc<[Arc<HartLine>]>,
 }
 
-/// A handle on a machine. A probe's judge, a listener and a device may call only `quit`, which never waits.
+/// A handle on a machine. A probe's judge, a listener and a device may call only `quit` and `soon`, which never wait.
 #[derive(Clone)]
 pub struct Control(Arc<Shared>);
 
@@ -114,6 +114,11 @@ impl Control {
         let machine = machine.as_mut().ok_or(Ended)?;
         machine.settle();
         if matches!(self.status(), Status::Ended(_)) { Err(Ended) } else { Ok(work(machine)) }
+    }
+
+    /// As [`Self::with`], on whichever thread next has the machine. A judge's hart runs at most one instruction first.
+    pub fn soon(&self, work: impl FnOnce(&mut Stopped) + Send + 'static) {
+        self.demand(Demand::Work(Box::new(work)));
     }
 
     /// Returns once no hart runs.

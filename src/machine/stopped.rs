@@ -1,12 +1,16 @@
 //! The machine as plain data, which it is whenever its harts do not run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::control::Demand;
 use super::processor::{Processor, Surroundings};
-use super::{Board, Boot, Config, Event, Reason, Status};
+use super::{Board, Boot, Config, Control, Event, Reason, Status};
 use crate::bus::PowerRequest;
-use crate::cpu::{Hart, Hit, Triggers};
+use crate::cpu::{Hart, Hit, SLICE, Stop, Triggers};
+
+/// How long [`Stopped::run_briefly`] waits for a device or a timer when all harts sleep.
+const IDLE_WAIT: Duration = Duration::from_micros(50);
 
 /// Decides whether a hit pauses the machine. It runs on the hart's thread, while other harts may go on.
 ///
@@ -50,6 +54,10 @@ impl Stopped {
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.surroundings.control
     }
 
     pub fn status(&self) -> Status {
@@ -105,11 +113,36 @@ impl Stopped {
     ///
     /// Returns false if the step did more: a probe paused the machine, or the guest reset it or turned it off.
     pub fn step(&mut self, hart: usize) -> bool {
-        if matches!(self.status(), Status::Paused(Reason::Shutdown) | Status::Ended(_)) {
+        if self.is_off() {
             return false;
         }
         self.in_guest_time(|machine| machine.processors[hart].step(&machine.surroundings));
         !self.settle()
+    }
+
+    /// Gives each hart one turn on this thread, with interrupts, and tells nobody. Returns false if the machine is off.
+    pub fn run_briefly(&mut self) -> bool {
+        if self.is_off() {
+            return false;
+        }
+        self.in_guest_time(|machine| {
+            let mut idle = true;
+            for processor in &mut machine.processors {
+                processor.hart.line().set_away(false);
+                processor.hart.read_clock();
+                idle &= processor.run(processor.hart.core.state.steps + SLICE, &machine.surroundings) == Stop::Idle;
+                processor.hart.line().set_away(true);
+            }
+            if idle {
+                std::thread::sleep(IDLE_WAIT);
+            }
+        });
+        self.settle();
+        true
+    }
+
+    fn is_off(&self) -> bool {
+        matches!(self.status(), Status::Paused(Reason::Shutdown) | Status::Ended(_))
     }
 
     /// Resets the machine, which goes on running if it was. Under `-no-reboot` this shuts it down.
@@ -138,21 +171,20 @@ impl Stopped {
 
     fn in_guest_time(&mut self, execute: impl FnOnce(&mut Self)) {
         if std::mem::take(&mut self.probes_changed) {
-            let mut triggers = Triggers::default();
-            self.surroundings.probes.values().for_each(|probe| triggers.add(&probe.triggers));
-            self.processors.iter_mut().for_each(|processor| processor.hart.set_triggers(&triggers));
+            let triggers: Arc<[_]> = self.surroundings.probes.values().map(|probe| probe.triggers.clone()).collect();
+            self.processors.iter_mut().for_each(|processor| processor.hart.set_triggers(triggers.clone()));
         }
         self.board.clock.resume();
         execute(self);
         self.board.clock.pause();
     }
 
-    /// Meets the open demands. Returns whether there were any.
+    /// Meets the open demands. Returns whether any was about the status.
     pub(super) fn settle(&mut self) -> bool {
         let mut any = false;
         while let Some(demand) = self.surroundings.control.take_demand() {
+            any |= !matches!(demand, Demand::Work(_));
             self.meet(demand);
-            any = true;
         }
         any
     }
@@ -164,6 +196,7 @@ impl Stopped {
             (Demand::Pause(reason), Status::Running) => self.announce(Event::Paused(reason)),
             (Demand::Pause(_), Status::Paused(Reason::Shutdown)) | (Demand::Pause(Reason::Asked), _) => {}
             (Demand::Pause(reason), Status::Paused(_)) => self.surroundings.control.restate(reason),
+            (Demand::Work(work), _) => work(self),
             (Demand::Quit, _) => {
                 self.announce(Event::Shutdown { by_guest: false });
                 self.announce(Event::Ended(0));
