@@ -105,7 +105,7 @@ const MACHINE: &[Flag] = &[
     flag(&["accel"], "tcg[,…]", List(machine::accel), "How harts execute.").with(&[
         ("[accel=]tcg", "`kvm`, `hvf` and the like are skipped if `tcg` is named too."),
         ("jit=on|off", "`off` leaves only the interpreter. Default `on`."),
-        ("hot=N", "How often a block is interpreted before it is compiled. Default 24."),
+        ("hot=N", "How often a block is interpreted before it is compiled. Default 10."),
         ("tb-size=MIB", "The limit on compiled code, from 1 to 1024. Default 256."),
         ("stats=on|off", "Print the compiler's counters at exit."),
         ("thread=multi", "No effect: each hart has a thread."),

@@ -73,7 +73,7 @@ fn spellings_of_one_machine() {
 #[test]
 fn the_engine_and_the_log() {
     let launch = launch("-accel kvm -accel tcg,jit=off,stats,tb-size=32 -perfmap -d unimp -D log");
-    assert_eq!(launch.config.engine, Engine { jit: false, code_limit: 32 << 20, hot: 24, stats: true, perf_map: true });
+    assert_eq!(launch.config.engine, Engine { jit: false, code_limit: 32 << 20, hot: 10, stats: true, perf_map: true });
     assert_eq!(launch.warnings, ["-accel kvm is not available; using tcg"]);
     assert_eq!(launch.log, Log { targets: vec!["guest_errors"], file: Some("log".into()) });
 }

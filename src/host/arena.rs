@@ -2,11 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 
-use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
 struct View {
     start: *mut u8,
@@ -17,14 +15,6 @@ struct View {
 unsafe impl Send for View {}
 // SAFETY: as above.
 unsafe impl Sync for View {}
-
-impl View {
-    fn new(file: &OwnedFd, len: usize, access: ProtFlags) -> io::Result<Self> {
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start = unsafe { mm::mmap(null_mut(), len, access | ProtFlags::READ, MapFlags::SHARED, file, 0)? }.cast();
-        Ok(Self { start, len })
-    }
-}
 
 impl Drop for View {
     fn drop(&mut self) {
@@ -41,9 +31,16 @@ pub struct ArenaWriter(View);
 
 impl Arena {
     pub fn new(len: usize) -> io::Result<(Self, ArenaWriter)> {
-        let file = memfd_create("hartwell code", MemfdFlags::CLOEXEC)?;
-        ftruncate(&file, len as u64)?;
-        Ok((Self(View::new(&file, len, ProtFlags::EXEC)?), ArenaWriter(View::new(&file, len, ProtFlags::WRITE)?)))
+        // Anonymous memory, since `perf` takes names from a map of compiled code for no other kind.
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let writable = View { start: unsafe { mm::mmap_anonymous(null_mut(), len, access, flags)? }.cast(), len };
+        // SAFETY: with an old size of zero this maps the same pages again, elsewhere, and changes no mapping.
+        let second = unsafe { mm::mremap(writable.start.cast(), 0, len, MremapFlags::MAYMOVE)? };
+        let executable = View { start: second.cast(), len };
+        // SAFETY: the range is ours, and nothing uses it yet.
+        unsafe { mm::mprotect(second, len, MprotectFlags::READ | MprotectFlags::EXEC)? };
+        Ok((Self(executable), ArenaWriter(writable)))
     }
 
     pub fn address(&self, offset: u32) -> u64 {

@@ -150,7 +150,7 @@ impl Default for Config {
 
 impl Default for Engine {
     fn default() -> Self {
-        Self { jit: true, code_limit: 256 << 20, hot: 24, stats: false, perf_map: false }
+        Self { jit: true, code_limit: 256 << 20, hot: 10, stats: false, perf_map: false }
     }
 }
 
