@@ -13,6 +13,7 @@ pub mod float;
 pub mod formats;
 pub mod host;
 pub mod image;
+pub mod inspect;
 pub mod isa;
 pub mod jit;
 pub mod machine;

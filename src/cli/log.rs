@@ -15,6 +15,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 /// Each item of `-d`, and the `tracing` target that it turns on. A guest's use of a missing feature counts as its error.
 pub const ITEMS: &[(&str, &str)] = &[("guest_errors", "guest_errors"), ("unimp", "guest_errors")];
+/// The target of `-strace`, which is always on.
+pub const STRACE: &str = "strace";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Log {
@@ -30,7 +32,8 @@ impl Log {
             Some(path) => BoxMakeWriter::new(File::create(path).with_context(|| format!("-D {}", path.display()))?),
             None => BoxMakeWriter::new(io::stderr),
         };
-        let selected = Targets::new().with_targets(self.targets.iter().map(|&target| (target, Level::INFO)));
+        let selected =
+            Targets::new().with_targets(self.targets.iter().chain([&STRACE]).map(|&target| (target, Level::INFO)));
         let problems = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::WARN);
         let subscriber = tracing_subscriber::registry()
             .with(layer().event_format(Line).with_writer(file).with_filter(selected))

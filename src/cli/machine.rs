@@ -67,6 +67,14 @@ pub fn log_items(options: &mut Options, value: &OsStr) -> Result<()> {
     Ok(())
 }
 
+pub fn strace(options: &mut Options, value: &OsStr) -> Result<()> {
+    let name = text(value)?;
+    // QEMU's user-mode emulator has a flag of this name that takes no argument.
+    ensure!(!name.is_empty() && !name.starts_with('-'), "give the name of the program to trace");
+    ensure!(options.launch.strace.replace(name).is_none(), "only one program can be traced");
+    Ok(())
+}
+
 /// The accelerators that were named, in order of preference.
 #[derive(Default)]
 pub struct Accelerators(Vec<&'static str>);

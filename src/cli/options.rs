@@ -27,6 +27,10 @@ pub struct Launch {
     pub log: Log,
     /// Write the device tree here, and do not run.
     pub dump_dtb: Option<PathBuf>,
+    /// The symbols and types of the guest's kernel.
+    pub vmlinux: Option<PathBuf>,
+    /// The name of the program whose system calls are logged.
+    pub strace: Option<String>,
     pub warnings: Vec<String>,
 }
 

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::Launch;
+use super::log::STRACE;
 use crate::host::quit;
+use crate::inspect::{Linux, Strace};
 use crate::machine::{self, Control, Firmware, Machine};
 
 /// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
-pub fn run(Launch { config, log, dump_dtb, warnings }: &Launch) -> Result<u8> {
+pub fn run(Launch { config, log, dump_dtb, vmlinux, strace, warnings }: &Launch) -> Result<u8> {
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(path) = dump_dtb {
@@ -29,7 +31,11 @@ pub fn run(Launch { config, log, dump_dtb, warnings }: &Launch) -> Result<u8> {
     let control = Arc::new(OnceLock::new());
     handle_signals(control.clone())?;
     let machine = Machine::new(config)?;
-    control.get_or_init(|| machine.control());
+    let control = control.get_or_init(|| machine.control());
+    let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, vmlinux.as_deref())?;
+    let sink = |line: &str| tracing::info!(target: STRACE, "{line}");
+    let start = |name| control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));
+    let _strace = strace.as_deref().map(start).transpose()?.transpose().context("-strace: cannot start a thread")?;
     machine.run()
 }
 

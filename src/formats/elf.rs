@@ -63,7 +63,7 @@ pub(super) fn parse(file: &Blob, base: u64, ram: &Range<u64>) -> Result<Program,
 }
 
 /// Reads fields that all ELF classes have in the same place.
-fn check_architecture(file: &Blob) -> Result<(), Error> {
+pub(super) fn check_architecture(file: &Blob) -> Result<(), Error> {
     let is_big_endian = file.number(5, 1)? == 2;
     let machine = file.number(18, 2)? as u16;
     let name = match elf::Machine(if is_big_endian { machine.swap_bytes() } else { machine }) {

@@ -1,8 +1,9 @@
-//! Firmware and kernel files: ELF, raw and gzip.
+//! Firmware and kernel files: ELF, raw and gzip, and the debug info in them.
 //!
 //! A file is read once, in bounded time and memory, into a private copy. Nothing here knows the board.
 
 mod blob;
+pub mod debug;
 mod elf;
 mod raw;
 
@@ -33,6 +34,8 @@ pub enum Error {
     Packed(&'static str),
     #[error("the file is malformed: {0}")]
     Malformed(String),
+    #[error("this is not an ELF file")]
+    NotElf,
     #[error("this ELF file has nothing to load; link it into an executable first")]
     NotLinked,
     #[error(
