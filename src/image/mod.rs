@@ -11,6 +11,7 @@ mod progress;
 mod recipe;
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
@@ -65,7 +66,8 @@ fn scratch_folder() -> Result<TempDir> {
 fn write_files(work: &Path, folder: &Path, progress: &Progress) -> Result<()> {
     for entry in fs::read_dir(work.join("out"))? {
         let entry = entry?;
-        fs::copy(entry.path(), folder.join(entry.file_name()))?;
+        // `fs::copy` would keep the package's modes, whatever the user's umask.
+        io::copy(&mut File::open(entry.path())?, &mut File::create(folder.join(entry.file_name()))?)?;
     }
     fs::write(folder.join("readme.txt"), recipe::README)?;
     let mut tar = Command::new("tar");

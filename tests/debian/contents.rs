@@ -6,6 +6,7 @@ use crate::guest::Guest;
 fn packages_are_whole_and_the_image_has_no_identity_yet() {
     let mut guest = Guest::shell(&[]);
     assert_eq!(guest.run("dpkg --audit && apt-get -qq check"), "");
+    assert_eq!(guest.run("pwck --quiet --read-only && grpck --read-only; cut -d : -f 2 /etc/passwd | uniq"), "x");
     assert!(guest.run("cat /etc/debian_version").starts_with("13."));
     assert_eq!(guest.run("hello"), "Hello, world!", "this package comes from --include");
     assert!(guest.run("strace -e trace=exit_group true").starts_with("exit_group(0)"));

@@ -85,7 +85,8 @@ impl Guest {
     /// Leaves nothing on the console but what commands print.
     #[track_caller]
     fn quieten(&mut self) {
-        self.send("export PATH HOME; stty -echo; dmesg -n 1 2>/dev/null; PS1= PS2=; echo '<'quiet'>'\n");
+        self.send("export PATH HOME TERM=dumb NO_COLOR=1; PS1= PS2=\n");
+        self.send("stty -echo; dmesg -n 1 2>/dev/null; echo '<'quiet'>'\n");
         self.expect("<quiet>\n");
     }
 
