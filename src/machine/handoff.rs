@@ -17,6 +17,9 @@ use crate::host::entropy::Entropy;
 const MAX_SIZE: u64 = 2 << 20;
 /// Bounds the recursion over a user's tree.
 const MAX_DEPTH: usize = 64;
+/// Free space at the end of the tree. U-Boot copies `totalsize` bytes to just below its own variables and then adds
+/// a command line and more in place, so it crashes on a tree that has no room. OpenSBI leaves room too.
+const SPARE: usize = 4096;
 
 pub struct Handoff(DeviceTree);
 
@@ -71,11 +74,11 @@ impl Handoff {
             entropy.fill(&mut seed);
             property.set_value(seed);
         }
-        tree.to_dtb()
+        to_dtb_with_room(&tree)
     }
 
     pub fn size(&self) -> u64 {
-        self.0.to_dtb().len() as u64
+        to_dtb_with_room(&self.0).len() as u64
     }
 
     fn chosen(&mut self) -> &mut DeviceTreeNode {
@@ -96,6 +99,14 @@ impl Handoff {
         ensure!(fits_depth(&fdt.root(), MAX_DEPTH), "the device tree is nested over {MAX_DEPTH} deep");
         Ok(Self(DeviceTree::from_fdt(&fdt)))
     }
+}
+
+fn to_dtb_with_room(tree: &DeviceTree) -> Vec<u8> {
+    let mut bytes = tree.to_dtb();
+    let total_size = bytes.len() + SPARE;
+    bytes.resize(total_size, 0);
+    bytes[4..8].copy_from_slice(&(total_size as u32).to_be_bytes());
+    bytes
 }
 
 fn set(node: &mut DeviceTreeNode, name: &str, value: impl ToPropertyValue) {

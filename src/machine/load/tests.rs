@@ -108,6 +108,14 @@ fn only_the_built_in_sbi_hides_machine_mode() {
     assert_eq!((contexts(&tree), reserved(&tree)), ([2, 11, 2, 9].map(u32::to_be_bytes).concat(), None));
 }
 
+#[test]
+fn the_tree_has_room_for_a_boot_loader_to_add_to_it() {
+    let tree = device_tree(&Config::default()).unwrap();
+    let field = |offset: usize| u32::from_be_bytes(tree[offset..][..4].try_into().unwrap()) as usize;
+    let (total_size, end_of_strings) = (field(4), field(12) + field(32));
+    assert_eq!((total_size, total_size - end_of_strings), (tree.len(), 4096));
+}
+
 fn nested_tree(depth: usize) -> Vec<u8> {
     let mut node = dtoolkit::model::DeviceTreeNode::new_unchecked("leaf");
     for _ in 0..depth {
