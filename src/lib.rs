@@ -20,3 +20,4 @@ pub mod machine;
 pub mod net;
 pub mod sbi;
 pub mod share;
+pub mod state;

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::file::{HostFile, Medium};
 use super::format::probe;
 use super::qcow2::{Header, Qcow2};
 use super::raw::Raw;
 use super::{Cache, DiskOptions, Format, Storage};
+use crate::state::Dependency;
 
 const MAX_IMAGES: usize = 256;
 /// For the L1 and L2 tables of a whole chain. One image with 64 KiB clusters can keep those of 256 GiB.
@@ -21,12 +23,15 @@ struct Link {
     /// The device and inode, which no other name for the file can hide.
     identity: (u64, u64),
     file: Box<dyn Medium>,
+    /// The same open file, for a snapshot to take its fingerprint.
+    dependency: Dependency,
     probed: bool,
     /// `None` for a raw image.
     header: Option<Header>,
 }
 
-pub fn open(options: &DiskOptions, writable: bool) -> io::Result<Box<dyn Storage>> {
+/// Returns the image, and its files from the top down.
+pub fn open(options: &DiskOptions, writable: bool) -> io::Result<(Box<dyn Storage>, Vec<Dependency>)> {
     let mut links = vec![Link::open(options, options.path.clone(), options.format, writable, &[])?];
     while let Some(Link { path, header: Some(Header { backing: Some(backing), .. }), .. }) = links.last() {
         let path = path.parent().unwrap_or(path).join(&backing.name);
@@ -35,6 +40,7 @@ pub fn open(options: &DiskOptions, writable: bool) -> io::Result<Box<dyn Storage
         links.push(link.map_err(|error| in_backing_file(&path, error))?);
     }
     let cache_bytes = CACHE_BYTES / links.len() as u64;
+    let files = links.iter().map(|link| link.dependency.clone()).collect();
     let top = links.remove(0);
     let mut backing = None;
     for link in links.into_iter().rev() {
@@ -44,7 +50,7 @@ pub fn open(options: &DiskOptions, writable: bool) -> io::Result<Box<dyn Storage
     if writable && top.header.as_ref().is_some_and(Header::has_bitmaps) {
         tracing::warn!("disk image {}: its persistent dirty bitmaps are dropped", top.path.display());
     }
-    top.into_image(backing, writable, cache_bytes)
+    Ok((top.into_image(backing, writable, cache_bytes)?, files))
 }
 
 fn in_backing_file(path: &Path, error: io::Error) -> io::Error {
@@ -76,6 +82,8 @@ impl Link {
             }
             _ => error,
         })?;
+        let dependency =
+            Dependency { path: std::path::absolute(&path)?, file: Arc::new(file.try_clone()?), written: writable };
         let file = Box::new(HostFile::new(file, options.cache != Cache::Unsafe));
         if !options.no_locking {
             file.claim(writable)?;
@@ -87,7 +95,7 @@ impl Link {
             Format::Raw => None,
             Format::Qcow2 => Some(Header::read(&*file)?),
         };
-        Ok(Self { path, identity, file, probed: format.is_none(), header })
+        Ok(Self { path, identity, file, dependency, probed: format.is_none(), header })
     }
 
     fn into_image(

@@ -5,8 +5,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use anyhow::ensure;
+
 use super::overlay::Overlay;
 use super::{Buffer, Format, Properties, SECTOR_SIZE, Storage, chain};
+use crate::state::{Dependency, Loader, Saver, Stateful, Value};
 
 /// When writes become durable. All modes go through the host's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +61,7 @@ pub struct OpenError {
 
 pub struct Disk {
     image: Box<dyn Storage>,
+    files: Vec<Dependency>,
     path: PathBuf,
     properties: Properties,
     discard: bool,
@@ -68,13 +72,20 @@ pub struct Disk {
 impl Disk {
     pub fn open(options: &DiskOptions) -> Result<Self, OpenError> {
         let open = || {
-            let image = chain::open(options, !options.read_only && !options.snapshot)?;
-            Ok(if options.snapshot && !options.read_only { Box::new(Overlay::new(image)?) } else { image })
+            let (image, files) = chain::open(options, !options.read_only && !options.snapshot)?;
+            Ok((if options.snapshot && !options.read_only { Box::new(Overlay::new(image)?) } else { image }, files))
         };
-        let image = open().map_err(|cause| OpenError { path: options.path.clone(), cause })?;
+        let (image, files) = open().map_err(|cause| OpenError { path: options.path.clone(), cause })?;
         let write_through = options.cache == Cache::WriteThrough;
         let properties = Properties { read_only: options.read_only, write_through, ..image.properties() };
-        Ok(Self { image, path: options.path.clone(), properties, discard: options.discard, reported: Vec::new() })
+        Ok(Self {
+            image,
+            files,
+            path: options.path.clone(),
+            properties,
+            discard: options.discard,
+            reported: Vec::new(),
+        })
     }
 
     /// Runs a request on the image, if it is for one or more whole sectors of the disk.
@@ -141,5 +152,19 @@ impl Storage for Disk {
 
     fn changes(&self) -> Option<Vec<Range<u64>>> {
         self.image.changes()
+    }
+}
+
+impl Stateful for Disk {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        self.settle()?;
+        saver.dependencies.iter_mut().for_each(|all| all.extend(self.files.iter().cloned()));
+        self.image.save(saver)
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        let has_overlay = self.image.changes().is_some();
+        ensure!(has_overlay || value.is_null(), "{} was a temporary disk; give it snapshot=on", self.path.display());
+        self.image.restore(value, loader)
     }
 }

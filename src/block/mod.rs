@@ -19,6 +19,7 @@ pub use format::Format;
 pub use qcow2::{NEW_CLUSTER_SIZE, create_qcow2};
 
 pub use crate::host::buffer::Buffer;
+use crate::state::Stateful;
 
 pub const SECTOR_SIZE: u64 = 512;
 
@@ -36,7 +37,7 @@ pub struct Properties {
 ///
 /// After a failed call, or a crash before the next flush, each sector that the call covered holds its old contents
 /// or its new ones.
-pub trait Storage: Send {
+pub trait Storage: Stateful + Send {
     fn properties(&self) -> Properties;
 
     fn read(&mut self, offset: u64, buffer: Buffer) -> io::Result<()>;

@@ -8,8 +8,12 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use anyhow::ensure;
+use serde::{Deserialize, Serialize};
+
 use super::file::{HostFile, Medium};
 use super::{Buffer, Properties, SECTOR_SIZE, Storage};
+use crate::state::{self, Loader, Piece, Saver, Stateful, Value};
 
 /// The bytes of disk that one word of the bitmap covers.
 const WORD_SPAN: u64 = 64 * SECTOR_SIZE;
@@ -136,5 +140,49 @@ impl Storage for Overlay {
 
     fn changes(&self) -> Option<Vec<Range<u64>>> {
         Some(self.written.ranges())
+    }
+}
+
+/// Some of what the guest has written.
+#[derive(Serialize, Deserialize)]
+struct Extent {
+    start: u64,
+    len: u64,
+    /// `None` for zeros.
+    data: Option<Piece>,
+}
+
+impl Stateful for Overlay {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        let Some(archive) = &mut saver.archive else { return Ok(Value::Null) };
+        let mut extents = Vec::new();
+        for range in self.written.ranges() {
+            for start in range.clone().step_by(CHUNK_SPAN as usize) {
+                let len = CHUNK_SPAN.min(range.end - start);
+                let bytes = self.file.read_bytes(start, len)?;
+                let data = (!state::is_zeros(&bytes)).then(|| archive.put(&bytes)).transpose()?;
+                extents.push(Extent { start, len, data });
+            }
+        }
+        state::encode(&extents)
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        let Some(archive) = loader.archive else { return Ok(()) };
+        self.file.punch_hole(0, self.properties().size)?;
+        self.written = SectorSet::default();
+        for Extent { start, len, data } in state::decode::<Option<Vec<Extent>>>(value)?.unwrap_or_default() {
+            let inside =
+                start.saturating_add(len) <= self.properties().size && (start | len).is_multiple_of(SECTOR_SIZE);
+            ensure!(
+                inside && len != 0 && data.is_none_or(|data| data.len == len),
+                "a write is not to whole sectors of the disk"
+            );
+            match data {
+                Some(data) => Buffer::of_bytes(&mut archive.read(data)?, |data| self.write(start, data))?,
+                None => self.write_zeroes(start, len, true)?,
+            }
+        }
+        Ok(())
     }
 }

@@ -67,3 +67,5 @@ impl Storage for Raw {
         self.file.sync()
     }
 }
+
+crate::stateless!(Raw);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::PhysAddr;
+use crate::state::Stateful;
 
 /// Nothing answers at this address, or not to an access of this size. The hart takes an access fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AccessFault;
 
 /// A memory-mapped device. `size` is 1, 2, 4 or 8, and the whole access lies inside the device's window.
-pub trait Device: Send {
+pub trait Device: Stateful + Send {
     fn read(&mut self, offset: u64, size: usize) -> Result<u64, AccessFault>;
 
     /// `value` has no bits above `size` bytes.
@@ -73,6 +74,11 @@ impl AddressMap {
 
     pub fn devices(&self) -> impl Iterator<Item = &SharedDevice> {
         self.windows.iter().map(|window| &window.device)
+    }
+
+    /// Each device with the address at which it starts, lowest first.
+    pub fn placed(&self) -> impl Iterator<Item = (PhysAddr, &SharedDevice)> {
+        self.windows.iter().map(|window| (window.base, &window.device))
     }
 
     /// Whether one device covers all of these bytes.

@@ -2,19 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use rustix::mm::{MapFlags, ProtFlags};
-use vm_memory::bitmap::Bitmap;
+use vm_memory::bitmap::{Bitmap, RefSlice};
 use vm_memory::mmap::MmapRegionBuilder;
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion, VolatileSlice};
 
-use super::{CodeWatch, PAGE_SIZE, PhysAddr};
+use super::chunks::Chunks;
+use super::{CHUNK_SIZE, CodeWatch, PAGE_SIZE, PhysAddr, RamSource};
 use crate::host::memory::Mapping;
 
 /// RAM as the `vm-memory` and `virtio-queue` crates see it. Writes through it keep compiled code up to date.
-pub type GuestRam = GuestMemoryMmap<CodeWatch>;
+type GuestRam = GuestMemoryMmap<CodeWatch>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{len} bytes at {address} are not all in RAM")]
@@ -27,8 +29,9 @@ pub struct Ram {
     base: PhysAddr,
     size: u64,
     memory: GuestRam,
-    region: std::sync::Arc<MmapRegion<CodeWatch>>,
+    region: Arc<MmapRegion<CodeWatch>>,
     mapping: Mapping,
+    chunks: Chunks,
 }
 
 impl Ram {
@@ -46,7 +49,8 @@ impl Ram {
         let placed = GuestRegionMmap::new(region, GuestAddress(base.0)).ok_or(io::ErrorKind::InvalidInput)?;
         let region = placed.get_mmap();
         let memory = GuestRam::from_regions(vec![placed]).map_err(io::Error::other)?;
-        Ok(Self { base, size, memory, region, mapping })
+        let chunks = Chunks::new(size as usize).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { base, size, memory, region, mapping, chunks })
     }
 
     pub fn base(&self) -> PhysAddr {
@@ -57,25 +61,33 @@ impl Ram {
         self.size
     }
 
-    pub fn memory(&self) -> &GuestRam {
-        &self.memory
+    /// These bytes, for a device. Writes through the slice keep compiled code up to date.
+    pub fn slice(
+        &self,
+        address: PhysAddr,
+        len: usize,
+    ) -> Result<VolatileSlice<'_, RefSlice<'_, CodeWatch>>, OutsideRam> {
+        self.offset_of(address, len)?;
+        self.memory.get_slice(GuestAddress(address.0), len).map_err(|_| OutsideRam { address, len })
     }
 
     pub fn watch(&self) -> &CodeWatch {
         self.region.bitmap()
     }
 
-    /// Where these bytes start, counted from the start of RAM.
+    /// Where these bytes start, counted from the start of RAM. From now on they may be reached directly.
+    #[inline]
     pub fn offset_of(&self, address: PhysAddr, len: usize) -> Result<usize, OutsideRam> {
         let offset = address.0.wrapping_sub(self.base.0);
         if offset < self.size && len as u64 <= self.size - offset {
+            self.prepare(offset as usize, len);
             Ok(offset as usize)
         } else {
             Err(OutsideRam { address, len })
         }
     }
 
-    /// Where RAM starts in the host's address space.
+    /// Where RAM starts in the host's address space. Only bytes that [`Self::offset_of`] has seen are valid.
     #[inline(always)]
     pub fn host_base(&self) -> usize {
         self.mapping.as_ptr().expose_provenance()
@@ -83,6 +95,9 @@ impl Ram {
 
     pub fn read(&self, address: PhysAddr, bytes: &mut [u8]) -> Result<(), OutsideRam> {
         let len = bytes.len();
+        if len != 0 {
+            self.offset_of(address, len)?;
+        }
         self.memory.read_slice(bytes, GuestAddress(address.0)).map_err(|_| OutsideRam { address, len })
     }
 
@@ -138,6 +153,45 @@ impl Ram {
         self.watch().mark_dirty(offset, len);
     }
 
+    /// The chunks that may hold anything but zeros, lowest first.
+    pub fn chunks_in_use(&self) -> impl Iterator<Item = usize> {
+        self.chunks.in_use()
+    }
+
+    /// Where a chunk starts, and its length. Only the last can be short.
+    pub fn chunk(&self, chunk: usize) -> (PhysAddr, usize) {
+        let offset = chunk * CHUNK_SIZE;
+        (self.base + offset as u64, CHUNK_SIZE.min(self.size as usize - offset))
+    }
+
+    /// Replaces all contents. Each chunk is fetched when it is first used.
+    ///
+    /// No hart or device may be at work, and each hart must flush its TLB before it goes on.
+    pub fn replace(&self, source: Arc<dyn RamSource>) {
+        self.chunks.replace(source, |chunk| {
+            let (offset, len) = (chunk * CHUNK_SIZE, self.chunk(chunk).1);
+            // SAFETY: the chunk is in RAM, and no reference points into it.
+            unsafe { self.mapping.as_ptr().add(offset).write_bytes(0, len) };
+            self.written(offset, len);
+        });
+    }
+
+    #[inline(always)]
+    fn prepare(&self, offset: usize, len: usize) {
+        if !self.chunks.is_ready(offset, len) {
+            self.fetch(offset, len);
+        }
+    }
+
+    #[cold]
+    fn fetch(&self, offset: usize, len: usize) {
+        self.chunks.prepare(offset..offset + len, |chunk, source| {
+            let start = self.mapping.as_ptr().wrapping_add(chunk * CHUNK_SIZE);
+            // SAFETY: the chunk is in RAM, and every other way to it waits until it is filled.
+            source.fill(chunk, unsafe { std::slice::from_raw_parts_mut(start, self.chunk(chunk).1) });
+        });
+    }
+
     /// `T` is an atomic integer.
     #[inline(always)]
     fn cell<T: Sync>(&self, offset: usize) -> &T {
@@ -149,6 +203,7 @@ impl Ram {
     #[inline(always)]
     fn pointer<T>(&self, offset: usize) -> *const T {
         assert!(offset <= self.size as usize - size_of::<T>());
+        self.prepare(offset, size_of::<T>());
         self.mapping.as_ptr().wrapping_add(offset).cast()
     }
 }

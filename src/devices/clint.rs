@@ -4,9 +4,12 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
+
 use super::registers::{half, set_half};
 use crate::bus::{AccessFault, Device, HartLine, Interrupt, Timebase};
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const MTIMECMP: u64 = 0x4000;
 const MTIME: u64 = 0xbff8;
@@ -92,6 +95,29 @@ impl Device for Clint {
             hart.set(Interrupt::MachineSoftware, false);
             hart.set_mtimecmp(0);
         }
+    }
+}
+
+impl Stateful for Clint {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        let msip: Vec<_> = self.harts.iter().map(|hart| hart.is_set(Interrupt::MachineSoftware)).collect();
+        let mtimecmp: Vec<_> = self.harts.iter().map(|hart| hart.mtimecmp()).collect();
+        Ok(state::record([
+            ("mtime", self.timebase.mtime().into()),
+            ("msip", state::encode(&msip)?),
+            ("mtimecmp", state::encode(&mtimecmp)?),
+        ]))
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        let (msip, mtimecmp): (Vec<bool>, Vec<u64>) = (state::get(value, "msip")?, state::get(value, "mtimecmp")?);
+        ensure!([msip.len(), mtimecmp.len()] == [self.harts.len(); 2], "it is for another number of harts");
+        self.timebase.set_mtime(state::get(value, "mtime")?);
+        for (id, hart) in self.harts.iter().enumerate() {
+            hart.set(Interrupt::MachineSoftware, msip[id]);
+            hart.set_mtimecmp(mtimecmp[id]);
+        }
+        Ok(())
     }
 }
 

@@ -39,6 +39,8 @@ impl Device for Finisher {
     fn reset(&mut self) {}
 }
 
+crate::stateless!(Finisher);
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;

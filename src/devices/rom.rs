@@ -34,6 +34,8 @@ impl Device for Rom {
     fn reset(&mut self) {}
 }
 
+crate::stateless!(Rom);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,6 +10,7 @@ use crate::guest_error;
 use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::host::timer::Timer;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const TIME_LOW: u64 = 0x00;
 const TIME_HIGH: u64 = 0x04;
@@ -125,6 +126,22 @@ impl Device for Rtc {
             }
             remaining => self.timer.set(self.clock.nanos().saturating_add(remaining)),
         }
+    }
+}
+
+impl Stateful for Rtc {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        state::encode(&self.state)
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        self.state = state::decode(value)?;
+        match self.state.alarm.saturating_sub(self.time()) {
+            remaining if self.state.alarm_running => self.timer.set(self.clock.nanos().saturating_add(remaining)),
+            _ => self.timer.cancel(),
+        }
+        self.drive_irq();
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ pub mod quit;
 pub mod tap;
 pub mod terminal;
 pub mod timer;
+pub mod writeback;
 
 use std::sync::Arc;
 

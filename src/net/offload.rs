@@ -1,5 +1,6 @@
 //! Work on frames that is left undone, and the `virtio_net_hdr` that says so to a guest or to a TAP interface.
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_net::{
     VIRTIO_NET_HDR_F_DATA_VALID, VIRTIO_NET_HDR_F_NEEDS_CSUM, VIRTIO_NET_HDR_GSO_NONE, VIRTIO_NET_HDR_GSO_TCPV4,
 };
@@ -17,14 +18,14 @@ pub enum GuestOffloads {
 }
 
 /// The work on a frame that its sender has skipped, or spares its receiver.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offload {
     pub checksum: Checksum,
     pub segmentation: Option<Segmentation>,
 }
 
 /// The state of a frame's TCP or UDP checksum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checksum {
     /// Filled in, and for the receiver to check.
     #[default]
@@ -36,7 +37,7 @@ pub enum Checksum {
 }
 
 /// One frame stands for several TCP segments over IPv4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segmentation {
     /// The length of the Ethernet, IP and TCP headers.
     pub header_len: u16,

@@ -22,9 +22,10 @@ use rustix::io::Errno;
 pub use session::{Session, SessionState};
 
 pub use crate::host::buffer::Buffer;
+use crate::state::Stateful;
 
 /// The far end of a 9P channel.
-pub trait Server: Send {
+pub trait Server: Stateful + Send {
     /// Answers one request, and returns the reply's length. That is 0 if either buffer is too short for any message.
     fn serve(&mut self, request: Buffer, reply: Buffer) -> usize;
 

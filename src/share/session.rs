@@ -13,6 +13,7 @@ use super::fids::{Fid, Fids, Role};
 use super::folder::{Folder, Node, reopen, split};
 use super::wire::*;
 use super::{Buffer, Server, ShareOptions, require};
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const VERSION: &[u8] = b"9P2000.L";
 const MIN_MSIZE: u32 = 4096;
@@ -248,4 +249,14 @@ fn file_allowance() -> usize {
     let raised =
         current < wanted && process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
     (if raised { wanted } else { current } / 2).min(MAX_OPEN_FILES) as usize
+}
+
+impl Stateful for Session {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        state::encode(&self.state())
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        Ok(Self::restore(self, state::decode(value)?)?)
+    }
 }

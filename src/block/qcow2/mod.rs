@@ -119,6 +119,8 @@ impl Storage for Qcow2 {
     }
 }
 
+crate::stateless!(Qcow2);
+
 impl Drop for Qcow2 {
     fn drop(&mut self) {
         // Whoever wants to hear of a failure has called this already.

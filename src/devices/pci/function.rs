@@ -4,12 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::Pin;
 use super::window::Decoder;
 use crate::bus::{AccessFault, Device};
 use crate::devices::registers::little_endian;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const COMMAND: usize = 0x04;
 const STATUS: usize = 0x06;
@@ -73,7 +75,7 @@ impl Header {
 }
 
 /// The device behind a function. Accesses lie wholly inside the BAR, or inside one word of the configuration space.
-pub trait Endpoint: Send {
+pub trait Endpoint: Stateful + Send {
     fn header(&self) -> Header;
 
     fn read(&mut self, _bar: usize, _offset: u64, _size: usize) -> u64 {
@@ -105,6 +107,8 @@ pub trait Endpoint: Send {
 
 /// Function 00.0, with the ids of QEMU's generic host.
 pub struct HostBridge;
+
+crate::stateless!(HostBridge);
 
 impl Endpoint for HostBridge {
     fn header(&self) -> Header {
@@ -238,5 +242,23 @@ impl Device for Function {
 
     fn flush(&mut self) -> io::Result<()> {
         self.endpoint.flush()
+    }
+}
+
+impl Stateful for Function {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        Ok(state::record([("config", state::encode(&self.state)?), ("endpoint", self.endpoint.save(saver)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        let state: State = state::get(value, "config")?;
+        ensure!(
+            state.header.len() == Header::SIZE && state.header[..COMMAND] == self.power_on[..COMMAND],
+            "it is another type of PCI device"
+        );
+        self.state = state;
+        self.endpoint.restore(state::field(value, "endpoint")?, loader)?;
+        self.publish();
+        Ok(())
     }
 }

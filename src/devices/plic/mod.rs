@@ -7,11 +7,13 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::{AccessFault, Device, HartLine, Interrupt, IrqLine};
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const PENDING: u64 = 0x1000;
 const ENABLE: u64 = 0x2000;
@@ -205,6 +207,25 @@ impl Device for Plic {
     fn reset(&mut self) {
         self.state = State::new(self.harts.len());
         (0..self.state.contexts.len()).for_each(|context| self.update_context(context));
+    }
+}
+
+impl Stateful for Plic {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        state::encode(&self.state)
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        let state: State = state::decode(value)?;
+        let sources = state.contexts.iter().fold(state.pending | state.deferred, |all, context| all | context.enabled);
+        ensure!(state.contexts.len() == self.state.contexts.len(), "it is for another number of harts");
+        ensure!(
+            state.priorities.len() == self.state.priorities.len() && sources & !ALL_SOURCES == 0,
+            "it has other sources"
+        );
+        self.state = state;
+        (0..self.state.contexts.len()).for_each(|context| self.update_context(context));
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use pacing::Pacing;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,7 @@ use crate::chardev::{CharBackend, Input};
 use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::host::timer::Timer;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const FIFO_SIZE: usize = 16;
 
@@ -335,5 +337,24 @@ impl Device for Uart {
 
     fn flush(&mut self) -> io::Result<()> {
         self.backend.flush()
+    }
+}
+
+impl Stateful for Uart {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        state::encode(&self.state)
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        let state: State = state::decode(value)?;
+        ensure!(state.from_host.len().max(state.looped_back.len()) <= FIFO_SIZE, "a FIFO is too full");
+        ensure!(state.pacing.is_valid(), "its burst of input is too long");
+        self.state = state;
+        match self.state.pacing.pause_end() {
+            Some(end) => self.timer.set(end),
+            None => self.timer.cancel(),
+        }
+        self.drive_irq(false);
+        Ok(())
     }
 }

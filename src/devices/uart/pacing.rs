@@ -23,6 +23,14 @@ impl Pacing {
         self.paused_until.is_some()
     }
 
+    pub fn pause_end(&self) -> Option<u64> {
+        self.paused_until
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.count <= BURST
+    }
+
     /// Counts a byte that has more behind it. If a pause begins, returns when it ends.
     pub fn count(&mut self, now: impl Fn() -> u64) -> Option<u64> {
         self.count += 1;

@@ -10,6 +10,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 use super::{Chain, DriverError, MAX_QUEUE_SIZE, Queues, Reader, VirtioDevice, Writer, feature_mask};
 use crate::block::{Buffer, Properties, SECTOR_SIZE, Storage};
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const FEATURES: u64 =
     feature_mask(&[VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_F_CONFIG_WCE]);
@@ -213,6 +214,17 @@ impl VirtioDevice for VirtioBlock {
 
     fn flush(&mut self) -> io::Result<()> {
         self.disk.settle()
+    }
+}
+
+impl Stateful for VirtioBlock {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        Ok(state::record([("cache", state::encode(&self.state)?), ("disk", saver.backend(&mut *self.disk)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        self.state = state::get(value, "cache")?;
+        loader.backend(&mut *self.disk, state::field(value, "disk")?)
     }
 }
 

@@ -7,7 +7,7 @@ use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::*;
 use virtio_queue::desc::split::Descriptor;
-use vm_memory::{ByteValued, Bytes, GuestAddress};
+use vm_memory::{ByteValued, Bytes};
 
 use super::{MmioVersion, VirtioDevice, VirtioMmio};
 use crate::bus::{Device, PhysAddr, Ram};
@@ -161,11 +161,11 @@ impl Driver {
     }
 
     pub fn load<T: ByteValued>(&self, address: u64) -> T {
-        self.ram.memory().read_obj(GuestAddress(address)).unwrap()
+        self.ram.slice(PhysAddr(address), size_of::<T>()).unwrap().read_obj(0).unwrap()
     }
 
     pub fn store<T: ByteValued>(&self, address: u64, value: T) {
-        self.ram.memory().write_obj(value, GuestAddress(address)).unwrap();
+        self.ram.slice(PhysAddr(address), size_of::<T>()).unwrap().write_obj(value, 0).unwrap();
     }
 
     /// Copies bytes into RAM, apart from their neighbours, and returns where.

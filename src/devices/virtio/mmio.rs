@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_mmio::*;
 
@@ -11,6 +12,7 @@ use super::{MAX_QUEUE_SIZE, VirtioDevice};
 use crate::bus::{AccessFault, Device, IrqLine, PAGE_SIZE, PhysAddr, Ram};
 use crate::devices::registers::{half, set_half};
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 /// xv6 accepts no other.
@@ -196,5 +198,26 @@ impl Device for VirtioMmio {
 
     fn flush(&mut self) -> io::Result<()> {
         self.transport.as_mut().map_or(Ok(()), |transport| transport.device.flush())
+    }
+}
+
+impl Stateful for VirtioMmio {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        let Some(transport) = &mut self.transport else { return Ok(Value::Null) };
+        Ok(state::record([("registers", state::encode(&self.registers)?), ("transport", transport.save(saver)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        ensure!(value.is_null() == self.transport.is_none(), "the slot is empty in only one of the machines");
+        let Some(transport) = &mut self.transport else { return Ok(()) };
+        let registers @ Registers { guest_page_shift, .. } = state::get(value, "registers")?;
+        transport.restore(state::field(value, "transport")?, loader)?;
+        let aligns = &registers.aligns;
+        ensure!(
+            aligns.len() == self.registers.aligns.len() && !aligns.contains(&0) && guest_page_shift < u32::BITS,
+            "a queue has a bad alignment"
+        );
+        self.registers = registers;
+        Ok(())
     }
 }

@@ -28,8 +28,10 @@ pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
 pub use rng::VirtioRng;
 pub use share::VirtioShare;
 
+use crate::state::Stateful;
+
 /// One type of device, as chapter 5 of the specification describes it.
-pub trait VirtioDevice: Send {
+pub trait VirtioDevice: Stateful + Send {
     /// One of `virtio_ids`.
     fn id(&self) -> u32;
 

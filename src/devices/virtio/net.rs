@@ -2,6 +2,7 @@
 //!
 //! A frame from the back end waits here until the driver has room for all of it, so a full queue loses nothing.
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
@@ -10,6 +11,7 @@ use virtio_bindings::virtio_net::*;
 use super::{DriverError, Queues, VirtioDevice, feature_mask};
 use crate::guest_error;
 use crate::net::{Checksum, GuestOffloads, Header, MAX_FRAME, MacAddress, NetBackend, Offload};
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
@@ -203,6 +205,23 @@ impl VirtioDevice for VirtioNet {
     fn reset(&mut self) {
         self.state = State { mac: self.mac };
         self.set_features(0);
+    }
+}
+
+impl Stateful for VirtioNet {
+    fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
+        let waiting = self.waiting.map(|(len, offload)| (&self.incoming[..len], offload));
+        Ok(state::record([("card", state::encode(&self.state)?), ("waiting", state::encode(&waiting)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
+        self.state = state::get(value, "card")?;
+        self.waiting = None;
+        if let Some((frame, offload)) = state::get::<Option<(Vec<u8>, Offload)>>(value, "waiting")? {
+            self.incoming.get_mut(..frame.len()).context("a frame is too long")?.copy_from_slice(&frame);
+            self.waiting = Some((frame.len(), offload));
+        }
+        Ok(())
     }
 }
 

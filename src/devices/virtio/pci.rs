@@ -12,6 +12,7 @@ use crate::bus::{IrqLine, PAGE_SIZE, PhysAddr, Ram};
 use crate::devices::pci::{Bar, BarKind, Endpoint, Header};
 use crate::devices::registers::{half, little_endian, overwrite, set_half};
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const VENDOR: u16 = 0x1af4;
 const LEGACY_BAR: usize = 0;
@@ -294,5 +295,16 @@ impl Endpoint for VirtioPci {
 
     fn flush(&mut self) -> io::Result<()> {
         self.transport.device.flush()
+    }
+}
+
+impl Stateful for VirtioPci {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        Ok(state::record([("registers", state::encode(&self.registers)?), ("transport", self.transport.save(saver)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        self.registers = state::get(value, "registers")?;
+        self.transport.restore(state::field(value, "transport")?, loader)
     }
 }

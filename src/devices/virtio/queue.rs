@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::VIRTIO_F_NOTIFY_ON_EMPTY;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VRING_AVAIL_F_NO_INTERRUPT};
 use virtio_queue::desc::split::Descriptor;
-use vm_memory::{ByteValued, Bytes, GuestAddress, GuestMemoryBackend};
+use vm_memory::{ByteValued, Bytes};
 
-use super::{Chain, GuestSlice, Reader, Writer};
+use super::{Chain, Reader, Writer};
 use crate::bus::{OutsideRam, PhysAddr, Ram};
 
 /// The most entries in a queue, and the most buffers in a chain.
@@ -123,7 +123,7 @@ impl Ring {
                 return Err(DriverError::DescriptorIndex { index, size });
             }
             let mut descriptor = Descriptor::default();
-            slice(ram, table + DESCRIPTOR_SIZE * u64::from(index), size_of::<Descriptor>())?
+            ram.slice(table + DESCRIPTOR_SIZE * u64::from(index), size_of::<Descriptor>())?
                 .copy_to(descriptor.as_mut_slice());
             let (address, len) = (PhysAddr(descriptor.addr().0), u64::from(descriptor.len()));
             if descriptor.refers_to_indirect_table() {
@@ -139,8 +139,8 @@ impl Ring {
             }
             match (len, descriptor.is_write_only()) {
                 (0, _) => {}
-                (_, true) => chain.writer.push(slice(ram, address, len as usize)?),
-                (_, false) if chain.writer.is_empty() => chain.reader.push(slice(ram, address, len as usize)?),
+                (_, true) => chain.writer.push(ram.slice(address, len as usize)?),
+                (_, false) if chain.writer.is_empty() => chain.reader.push(ram.slice(address, len as usize)?),
                 _ => return Err(DriverError::Malformed("a device-readable buffer follows a device-writable one")),
             }
             if !descriptor.has_next() {
@@ -229,7 +229,7 @@ impl<'a> Queues<'a> {
         let ring = &mut self.rings[queue];
         let address = ring.used + ENTRIES + USED_ELEMENT_SIZE * ring.slot(ring.next_used);
         let element = [u32::from(chain.head), written as u32].map(u32::to_le_bytes);
-        slice(self.ram, address, USED_ELEMENT_SIZE as usize)?.copy_from(element.as_flattened());
+        self.ram.slice(address, USED_ELEMENT_SIZE as usize)?.copy_from(element.as_flattened());
         ring.next_used += 1;
         Ok(())
     }
@@ -239,18 +239,14 @@ fn has(features: u64, bit: u32) -> bool {
     features >> bit & 1 != 0
 }
 
-fn slice(ram: &Ram, address: PhysAddr, len: usize) -> Result<GuestSlice<'_>, OutsideRam> {
-    ram.memory().get_slice(GuestAddress(address.0), len).map_err(|_| OutsideRam { address, len })
-}
-
 fn load(ram: &Ram, address: PhysAddr) -> Result<Wrapping<u16>, DriverError> {
-    let value = slice(ram, address, 2).ok().and_then(|field| field.load(0, Ordering::Acquire).ok());
+    let value = ram.slice(address, 2).ok().and_then(|field| field.load(0, Ordering::Acquire).ok());
     value.map(u16::from_le).map(Wrapping).ok_or(DriverError::RingField(address))
 }
 
 /// Stores after all earlier accesses and before all later ones, as both kinds of notification suppression need.
 fn store(ram: &Ram, address: PhysAddr, value: Wrapping<u16>) -> Result<(), DriverError> {
-    let stored = slice(ram, address, 2).ok().and_then(|field| field.store(value.0.to_le(), 0, Ordering::Release).ok());
+    let stored = ram.slice(address, 2).ok().and_then(|field| field.store(value.0.to_le(), 0, Ordering::Release).ok());
     fence(Ordering::SeqCst);
     stored.ok_or(DriverError::RingField(address))
 }

@@ -49,6 +49,8 @@ impl VirtioDevice for VirtioRng {
     }
 }
 
+crate::stateless!(VirtioRng);
+
 #[cfg(test)]
 mod tests {
     use super::super::driver::{Buffer::Writable, Driver, VERSIONS};

@@ -4,6 +4,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_9P;
 
 use super::{DriverError, Queues, VirtioDevice, feature_mask};
 use crate::share::{Buffer, Server};
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const VIRTIO_9P_MOUNT_TAG: u32 = 0;
 
@@ -53,6 +54,16 @@ impl VirtioDevice for VirtioShare {
 
     fn reset(&mut self) {
         self.server.reset();
+    }
+}
+
+impl Stateful for VirtioShare {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        Ok(state::record([("session", saver.backend(&mut *self.server)?)]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        loader.backend(&mut *self.server, state::field(value, "session")?)
     }
 }
 

@@ -22,6 +22,8 @@ const INDIRECT: u16 = VRING_DESC_F_INDIRECT as u16;
 #[derive(Default)]
 struct Echo([u8; 6]);
 
+crate::stateless!(Echo);
+
 impl VirtioDevice for Echo {
     fn id(&self) -> u32 {
         42

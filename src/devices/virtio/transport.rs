@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::{
     VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_NEEDS_RESET, VIRTIO_F_ANY_LAYOUT, VIRTIO_F_NOTIFY_ON_EMPTY,
@@ -13,10 +14,11 @@ use virtio_bindings::virtio_mmio::{VIRTIO_MMIO_INT_CONFIG, VIRTIO_MMIO_INT_VRING
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 
 use super::queue::Ring;
-use super::{DriverError, Queues, VirtioDevice, feature_mask};
+use super::{DriverError, MAX_QUEUE_SIZE, Queues, VirtioDevice, feature_mask};
 use crate::bus::{IrqLine, Ram};
 use crate::devices::registers::little_endian;
 use crate::guest_error;
+use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const RING_FEATURES: u64 = feature_mask(&[VIRTIO_RING_F_INDIRECT_DESC, VIRTIO_RING_F_EVENT_IDX]);
 const LEGACY_FEATURES: u64 = feature_mask(&[VIRTIO_F_NOTIFY_ON_EMPTY, VIRTIO_F_ANY_LAYOUT]);
@@ -135,5 +137,31 @@ impl Transport {
             *interrupt_status |= causes;
             self.irq.set(true);
         }
+    }
+}
+
+impl Stateful for Transport {
+    fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
+        Ok(state::record([
+            ("id", self.device.id().into()),
+            ("common", state::encode(&self.state)?),
+            ("device", self.device.save(saver)?),
+        ]))
+    }
+
+    fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
+        let (id, state): (u32, State) = (state::get(value, "id")?, state::get(value, "common")?);
+        ensure!(
+            id == self.device.id() && state.rings.len() == self.state.rings.len(),
+            "it is another type of virtio device"
+        );
+        let lacking = state.features & !(self.offered_features(true) | self.offered_features(false));
+        ensure!(lacking == 0, "the guest uses the features {lacking:#x}, which this device has turned off");
+        ensure!(state.rings.iter().all(|ring| (1..=MAX_QUEUE_SIZE).contains(&ring.size())), "a queue has a bad size");
+        self.state = state;
+        self.device.set_features(self.state.features);
+        self.device.restore(state::field(value, "device")?, loader)?;
+        self.irq.set(self.state.interrupt_status != 0);
+        Ok(())
     }
 }

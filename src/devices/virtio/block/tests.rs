@@ -75,6 +75,8 @@ impl Notebook {
     }
 }
 
+crate::stateless!(Notebook);
+
 impl Storage for Notebook {
     fn properties(&self) -> Properties {
         Properties { size: 1 << 50, read_only: false, write_through: self.write_through }
