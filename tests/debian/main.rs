@@ -7,5 +7,6 @@ mod contents;
 mod guest;
 mod image;
 mod network;
+mod tracing;
 
 const HARTWELL: &str = env!("CARGO_BIN_EXE_hartwell");
