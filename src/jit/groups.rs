@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::exit::Probe;
+use super::operands::{access_of, destination};
 use super::region::Instruction;
 use super::x64::{SLOTS, needs_spare};
 use crate::cpu::Access;
@@ -43,19 +44,6 @@ struct Group {
     block: usize,
     /// Each access's index and its distance from the unknown.
     members: SmallVec<[(usize, i64); 4]>,
-}
-
-/// The base, offset, size and kind of a plain load or store.
-pub fn access_of(op: Op) -> Option<(X, i32, usize, Access)> {
-    match op {
-        Op::Load { width, base, offset, .. } => Some((base, offset, width.bytes(), Access::Read)),
-        Op::Store { width, base, offset, .. } => Some((base, offset, width.bytes(), Access::Write)),
-        Op::FloatLoad { precision, base, offset, .. } => Some((base, offset, precision.width().bytes(), Access::Read)),
-        Op::FloatStore { precision, base, offset, .. } => {
-            Some((base, offset, precision.width().bytes(), Access::Write))
-        }
-        _ => None,
-    }
 }
 
 /// Sets the addressing of instructions that can only be entered at the first.
@@ -116,7 +104,8 @@ fn gather(run: &[Instruction]) -> Vec<Group> {
             distance: values[from.index()].distance + i64::from(by),
             ..values[from.index()]
         };
-        if let Some(rd) = destination(op).filter(|&rd| rd != X::ZERO) {
+        let rd = destination(op);
+        if rd != X::ZERO {
             values[rd.index()] = match op {
                 Op::Alu { op: Alu::Add, a, b: Operand::Imm(by), .. } => moved(a, by),
                 Op::Alu { op: Alu::Add, a: X::ZERO, b: Operand::Reg(from), .. } => moved(from, 0),
@@ -125,21 +114,4 @@ fn gather(run: &[Instruction]) -> Vec<Group> {
         }
     }
     groups
-}
-
-/// The integer register that an operation writes.
-fn destination(op: Op) -> Option<X> {
-    match op {
-        Op::Alu { rd, .. }
-        | Op::AddPc { rd, .. }
-        | Op::Jump { link: rd, .. }
-        | Op::JumpReg { link: rd, .. }
-        | Op::Load { rd, .. }
-        | Op::LoadReserved { rd, .. }
-        | Op::StoreConditional { rd, .. }
-        | Op::Amo { rd, .. }
-        | Op::Csr { rd, .. } => Some(rd),
-        Op::Float(float) => float.op.writes_integer().then_some(X(float.rd)),
-        _ => None,
-    }
 }

@@ -2,15 +2,18 @@
 //!
 //! Compiled code is a cache: a correct guest sees the same with it as with the interpreter, to the instruction count.
 
+mod allocate;
 mod cache;
 mod code;
 mod dispatch;
 mod exit;
 mod groups;
+mod operands;
 mod page;
 mod region;
 #[cfg(test)]
 mod tests;
+mod words;
 mod x64;
 
 use std::io;

@@ -1,6 +1,8 @@
 //! Picks the instructions to compile together: those of one page that have run and that are reachable from a start.
 
+use super::allocate::{self, Move};
 use super::groups::{self, Addressing};
+use super::words;
 use crate::bus::PAGE_SIZE;
 use crate::isa::{Condition, Op, X};
 
@@ -49,11 +51,28 @@ pub struct Instruction {
     /// Where execution goes on otherwise, or after a call.
     pub next: Option<i32>,
     pub addressing: Addressing,
+    /// Whether it is the last of a *stretch*: a run of code that is only left in the middle for the interpreter.
+    pub ends_stretch: bool,
+    /// Whether the sign extension of its result can be left out.
+    pub low_half_suffices: bool,
+    pub moves: [Option<Move>; 3],
 }
 
 impl Instruction {
     pub fn new(offset: u16, length: u8, op: Op, tail: Option<u16>) -> Self {
-        Self { offset, length, op, tail, label: false, target: None, next: None, addressing: Addressing::Alone }
+        Self {
+            offset,
+            length,
+            op,
+            tail,
+            label: false,
+            target: None,
+            next: None,
+            addressing: Addressing::Alone,
+            ends_stretch: false,
+            low_half_suffices: false,
+            moves: [None; 3],
+        }
     }
 
     pub fn end(&self) -> i32 {
@@ -110,6 +129,12 @@ impl Region {
             resolve_long_jumps(run);
             if !(careful && run[0].offset == start) {
                 groups::plan(run);
+            }
+            let stays = |op| !matches!(op, Op::Branch { .. } | Op::Jump { .. } | Op::JumpReg { .. } | Op::Csr { .. });
+            for stretch in run.chunk_by_mut(|a, b| stays(a.op) && a.next == Some(b.offset.into())) {
+                stretch[stretch.len() - 1].ends_stretch = true;
+                words::plan(stretch);
+                allocate::plan(stretch);
             }
         }
         Self { instructions, start, labels }

@@ -83,11 +83,12 @@ impl Program {
         let mut rows: Vec<_> = isa::rows(Extensions::default()).collect();
         rng.shuffle(&mut rows);
         rows.truncate(rng.usize(20..rows.len()));
-        let registers = (0..rng.usize(3..20)).map(|_| rng.u32(..32)).filter(|x| !POINTERS.contains(x)).chain([10]);
+        let registers = (0..rng.usize(3..40)).map(|_| rng.u32(..32)).filter(|x| !POINTERS.contains(x)).chain([10]);
         let (registers, program) = (registers.collect(), Self { bytes: Vec::new(), starts: Vec::new() });
         let decoder = Decoder::new(Extensions::default());
         let mut writer = Writer { rng, rows, decoder, registers, program, references: Vec::new() };
-        let control = writer.rng.u8(4..30);
+        let control = [1, 3, 8, 15, 30][writer.rng.usize(..5)];
+        let words = writer.rng.u8(..5);
         while writer.program.bytes.len() < len - 128 {
             writer.program.starts.push(writer.program.bytes.len());
             match writer.rng.u8(..100) {
@@ -96,6 +97,7 @@ impl Program {
                 36..39 => writer.pointer(len, data),
                 39..45 => writer.accesses(),
                 45..52 => writer.compressed(),
+                52..100 if writer.rng.u8(..4) < words => writer.on_words(),
                 _ => writer.any(),
             }
         }
@@ -141,6 +143,16 @@ impl Writer<'_> {
             _ => based,
         };
         self.word(operands & !row.mask | row.bits);
+    }
+
+    /// 32-bit arithmetic and logic, as in a hash function.
+    fn on_words(&mut self) {
+        let (opcode, funct3) =
+            [(0x3b, 0), (0x1b, 0), (0x1b, 1), (0x1b, 5), (0x33, 4), (0x33, 6), (0x33, 7), (0x13, 4), (0x13, 7)]
+                [self.rng.usize(..9)];
+        let [rd, rs1, rs2] = [(); 3].map(|()| self.register());
+        let negative = if opcode == 0x13 && self.rng.bool() { -32 } else { 0 };
+        self.word(i_type(opcode, funct3, rd, rs1, rs2 as i32 | negative));
     }
 
     fn compressed(&mut self) {

@@ -18,34 +18,15 @@ pub const BUDGET: Reg = Reg(15);
 pub const XMM0: Xmm = Xmm(0);
 pub const XMM1: Xmm = Xmm(1);
 
-/// The guest registers that compilers use most, and their host registers.
-pub const PINNED: [(X, Reg); 10] = [
-    (X(15), Reg(3)),
-    (X(14), Reg(6)),
-    (X(10), Reg(7)),
-    (X(11), Reg(8)),
-    (X(12), Reg(9)),
-    (X(13), Reg(10)),
-    (X(8), Reg(11)),
-    (X(16), Reg(12)),
-    (X(9), Reg(13)),
-    (X::SP, Reg(14)),
-];
+/// The host registers that hold guest registers.
+pub const SEATS: [Reg; 10] = [Reg(3), Reg(6), Reg(7), Reg(8), Reg(9), Reg(10), Reg(11), Reg(12), Reg(13), Reg(14)];
+/// The guest register in each of those.
+pub type Seating = [X; SEATS.len()];
+/// The registers that compilers use most. This is the seating everywhere but inside a stretch.
+pub const STANDARD: Seating = [X(15), X(14), X(10), X(11), X(12), X(13), X(8), X(16), X(9), X::SP];
 
 /// These take `XMM2` and up, in order.
 const PINNED_FLOATS: [u8; 14] = [15, 14, 13, 12, 11, 10, 0, 1, 2, 3, 4, 5, 8, 9];
-
-pub fn pinned(register: X) -> Option<Reg> {
-    const BY_NUMBER: [Option<Reg>; 32] = {
-        let (mut table, mut index) = ([None; 32], 0);
-        while index < PINNED.len() {
-            table[PINNED[index].0.index()] = Some(PINNED[index].1);
-            index += 1;
-        }
-        table
-    };
-    BY_NUMBER[register.index()]
-}
 
 pub fn pinned_float(register: F) -> Option<Xmm> {
     PINNED_FLOATS.iter().position(|&number| number == register.0).map(|index| Xmm(index as u8 + 2))
@@ -82,10 +63,6 @@ pub fn home(register: X) -> Mem {
 
 pub fn float_home(register: F) -> Mem {
     state!(f).plus(8 * register.index() as i32)
-}
-
-pub fn place(register: X) -> Rm {
-    pinned(register).map_or(home(register).into(), Rm::from)
 }
 
 pub fn float_place(register: F) -> Rm {

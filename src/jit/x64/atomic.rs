@@ -1,6 +1,6 @@
 //! Atomic memory operations and fences. A hart that runs alone needs no locked instructions for the former.
 
-use super::abi::{self, state};
+use super::abi::state;
 use super::asm::{Arith, Cc, Mem, RAX, RCX, RDX, RSP, Reg, Transfer, Unary};
 use super::emit::Emitter;
 use crate::cpu::Access;
@@ -93,7 +93,7 @@ impl Emitter<'_> {
             _ => {
                 let retry = self.asm.here();
                 self.asm.extend(width, true, RAX, memory);
-                self.asm.extend(width, true, RCX, abi::place(src));
+                self.asm.extend(width, true, RCX, self.place(src));
                 match (op, arith) {
                     (_, Some(arith)) => self.asm.arith(arith, width, RCX, RAX),
                     (Amo::Combine(extreme), None) => self.select(extreme, RCX, RAX.into()),

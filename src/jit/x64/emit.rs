@@ -5,13 +5,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::abi::{self, BUDGET};
-use super::asm::{Arith, Assembler, Cc, Mem, RAX, RCX, Reg, Rm, Site, Transfer};
+use super::abi::BUDGET;
+use super::asm::{Arith, Assembler, Cc, Mem, RCX, Site, Transfer};
 use super::frame::FloatLevel;
+use super::registers::Registers;
 use super::{Thunks, csr, float};
 use crate::cpu::Mode;
-use crate::isa::Width::{Double, Word};
-use crate::isa::{Alu, Extensions, Op, X};
+use crate::isa::Width::Double;
+use crate::isa::{Alu, Extensions, Op};
 use crate::jit::exit::{Exit, Point};
 use crate::jit::region::{Instruction, Offsets, Region};
 
@@ -76,8 +77,7 @@ pub struct Emitter<'a> {
     /// What checks since the last label have shown: the level, and the registers that hold singles.
     pub(super) float_level: FloatLevel,
     pub(super) boxed: u32,
-    /// A guest register that `RAX` holds at this position.
-    forwarded: (X, u32),
+    pub(super) registers: Registers,
 }
 
 impl<'a> Emitter<'a> {
@@ -93,7 +93,7 @@ impl<'a> Emitter<'a> {
             pending: 0,
             float_level: FloatLevel::Off,
             boxed: 0,
-            forwarded: (X::ZERO, 0),
+            registers: Registers::default(),
         }
     }
 
@@ -116,7 +116,8 @@ impl<'a> Emitter<'a> {
                 self.settle(0);
             }
             self.offset = instruction.offset;
-            let second = others.first().filter(|second| !second.label && second.tail.is_none());
+            self.arrange(instruction);
+            let second = others.first().filter(|second| self.can_fuse(instruction, second));
             let last = match second {
                 Some(second) if self.fuse(instruction, second) => second,
                 _ => {
@@ -124,6 +125,7 @@ impl<'a> Emitter<'a> {
                     instruction
                 }
             };
+            self.registers.written(last.op);
             rest = &others[usize::from(last.offset != instruction.offset)..];
             falls_in = last.next.is_some_and(|next| self.go_on(next, rest.first()));
         }
@@ -134,12 +136,23 @@ impl<'a> Emitter<'a> {
         start
     }
 
+    /// Whether nothing has to happen between two instructions.
+    fn can_fuse(&self, first: &Instruction, second: &Instruction) -> bool {
+        let in_place = self.registers.is_standard() || !second.ends_stretch;
+        in_place
+            && !second.label
+            && second.tail.is_none()
+            && second.moves.iter().all(Option::is_none)
+            && first.next == Some(second.offset.into())
+    }
+
     fn bind(&mut self, offset: u16) -> Label {
         let (pending, sites) = self.promised.remove(&offset).unwrap_or_default();
         sites.into_iter().for_each(|site| self.asm.land(site));
         let label = Label { position: self.asm.here(), pending };
         self.labels.entry(offset).or_insert(label);
-        (self.pending, self.float_level, self.boxed, self.forwarded) = (pending, FloatLevel::Off, 0, (X::ZERO, 0));
+        (self.pending, self.float_level, self.boxed) = (pending, FloatLevel::Off, 0);
+        self.registers = Registers::default();
         label
     }
 
@@ -175,7 +188,7 @@ impl<'a> Emitter<'a> {
     /// Changes the budget so that `pending` instructions are pending. It keeps the flags.
     pub(super) fn settle(&mut self, pending: i16) {
         if pending != self.pending {
-            let forwards = self.forwarded.1 == self.asm.here();
+            let forwards = self.registers.forwarded.1 == self.asm.here();
             self.asm.lea(Double, BUDGET, Mem::new(BUDGET, (pending - self.pending).into()));
             self.pending = pending;
             self.keep_forwarding(forwards);
@@ -190,7 +203,7 @@ impl<'a> Emitter<'a> {
 
     fn keep_forwarding(&mut self, forwards: bool) {
         if forwards {
-            self.forwarded.1 = self.asm.here();
+            self.registers.forwarded.1 = self.asm.here();
         }
     }
 
@@ -223,81 +236,14 @@ impl<'a> Emitter<'a> {
 
     /// Out-of-line code that leaves the current instruction to the interpreter.
     pub(super) fn step_stub(&mut self) -> u32 {
-        self.cold(|this| this.leave(Transfer::Jump, Exit::Step(this.point())))
+        self.cold(|this| {
+            this.standardise();
+            this.leave(Transfer::Jump, Exit::Step(this.point()));
+        })
     }
 
     pub(super) fn step_if(&mut self, cc: Cc) {
         let stub = self.step_stub();
         self.asm.transfer(Transfer::If(cc), stub);
-    }
-
-    /// Where a register's value is now. It may be `RAX`, so the next instruction emitted must be the one to use it.
-    pub(super) fn source(&self, register: X) -> Rm {
-        if self.forwarded == (register, self.asm.here()) { RAX.into() } else { abi::place(register) }
-    }
-
-    /// Puts a register's value in `to`.
-    pub(super) fn copy(&mut self, to: Reg, register: X) {
-        match self.source(register) {
-            _ if register == X::ZERO => self.asm.mov_imm(to, 0),
-            Rm::Reg(from) if from == to => {}
-            from => self.asm.mov(Double, to, from),
-        }
-    }
-
-    /// A host register with a register's value: its own, or else `scratch`.
-    pub(super) fn read(&mut self, register: X, scratch: Reg) -> Reg {
-        abi::pinned(register).unwrap_or_else(|| {
-            self.copy(scratch, register);
-            scratch
-        })
-    }
-
-    /// Where to compute a value for `rd`.
-    pub(super) fn destination(rd: X) -> Reg {
-        abi::pinned(rd).unwrap_or(RAX)
-    }
-
-    pub(super) fn write(&mut self, rd: X, value: Reg) {
-        match abi::place(rd) {
-            _ if rd == X::ZERO => {}
-            Rm::Reg(to) if to == value => {}
-            Rm::Reg(to) => self.asm.mov(Double, to, value),
-            Rm::Mem(home) => {
-                self.asm.store(Double, home, value);
-                self.forwarded = (rd, if value == RAX { self.asm.here() } else { 0 });
-            }
-        }
-    }
-
-    /// It may change the flags and `RAX`.
-    pub(super) fn write_constant(&mut self, rd: X, value: u64) {
-        match (abi::place(rd), i32::try_from(value as i64)) {
-            _ if rd == X::ZERO => {}
-            (Rm::Reg(to), Ok(0)) => self.asm.arith(Arith::Xor, Word, to, to),
-            (Rm::Mem(home), Ok(value)) => self.asm.store_imm(Double, home, value),
-            _ => {
-                self.asm.mov_imm(Self::destination(rd), value);
-                self.write(rd, Self::destination(rd));
-            }
-        }
-    }
-
-    /// Puts in `to` the virtual address that is `offset` bytes from the start of the page.
-    pub(super) fn address(&mut self, to: Reg, offset: i64) {
-        self.asm.mov(Double, to, abi::unit_page(self.target.unit));
-        let mut rest = offset - 1;
-        while rest != 0 {
-            let part = rest.clamp(i32::MIN.into(), i32::MAX.into());
-            self.asm.arith_imm(Arith::Add, Double, to, part as i32);
-            rest -= part;
-        }
-    }
-
-    pub(super) fn set_address(&mut self, rd: X, offset: i64) {
-        if rd != X::ZERO {
-            self.address(Self::destination(rd), offset);
-            self.write(rd, Self::destination(rd));
-        }
     }
 }

@@ -287,7 +287,7 @@ impl Emitter<'_> {
     }
 
     fn predicate(&mut self, predicate: u8, precision: Precision, rd: X, a: F, b: F) {
-        let (to, a) = (Self::destination(rd), self.read_float(a, XMM0));
+        let (to, a) = (self.destination(rd), self.read_float(a, XMM0));
         self.asm.vex(scalar(precision, COMPARE), Word, XMM0.0, a.0, abi::float_place(b));
         self.asm.byte(predicate);
         self.asm.vex(MOVE_OUT, Word, XMM0.0, 0, to);
@@ -341,7 +341,7 @@ impl Emitter<'_> {
                 (TRUNCATE, XMM0.into())
             }
         };
-        let to = Self::destination(X(rd));
+        let to = self.destination(X(rd));
         self.asm.vex(scalar(precision, opcode), Double, to.0, 0, value);
         self.finish(if signed { Double } else { width }, X(rd), to);
     }

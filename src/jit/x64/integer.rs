@@ -6,7 +6,9 @@ use super::emit::Emitter;
 use super::float::{MOVE_IN, MOVE_OUT, XOR};
 use crate::isa::Width::{self, Byte, Double, Half, Word};
 use crate::isa::{Alu, Condition, Op, Operand, X};
+use crate::jit::operands::{bit, sources};
 use crate::jit::region::Instruction;
+use crate::jit::words::keeps_words;
 
 const COMPARE_BYTES: Vex = Vex(1, 1, 0x74);
 const CARRYLESS_MULTIPLY: Vex = Vex(1, 3, 0x44);
@@ -48,12 +50,18 @@ impl Emitter<'_> {
 
     pub(super) fn alu(&mut self, op: Alu, rd: X, a: X, b: Operand) {
         use {Alu::*, Operand::Imm};
+        let whole = Op::Alu { op, rd, a, b };
+        let on_halves =
+            keeps_words(whole) && sources(whole).iter().any(|&source| self.registers.halves & bit(source) != 0);
         let b = if b == Operand::Reg(X::ZERO) { Imm(0) } else { b };
         match (op, a, b) {
             _ if rd == X::ZERO => {}
+            (And, ..) if on_halves => self.arith(Arith::And, Word, rd, a, b),
+            (Or, ..) if on_halves => self.arith(Arith::Or, Word, rd, a, b),
+            (Xor, ..) if on_halves => self.arith(Arith::Xor, Word, rd, a, b),
             (_, X::ZERO, Imm(b)) => self.write_constant(rd, op.eval(0, b as u64)),
             (Add | Or | Xor, a, Imm(0)) | (Add | Or | Xor, X::ZERO, Operand::Reg(a)) => {
-                let value = self.read(a, Self::destination(rd));
+                let value = self.read(a, self.destination(rd));
                 self.write(rd, value);
             }
             (AddW, _, Imm(0)) => self.extend_and_shift(Word, true, rd, a, 0),
@@ -107,7 +115,7 @@ impl Emitter<'_> {
                 self.divide(Word, matches!(op, DivW | RemW), matches!(op, RemW | RemuW), rd, a, b);
             }
             _ => {
-                let result = self.uncommon(op, Self::destination(rd), a, b);
+                let result = self.uncommon(op, self.destination(rd), a, b);
                 self.write(rd, result);
             }
         }
@@ -130,7 +138,7 @@ impl Emitter<'_> {
             }
             Andn => {
                 let inverted = self.operand_register(b);
-                self.asm.andn(Double, to, inverted, abi::place(a));
+                self.asm.andn(Double, to, inverted, self.place(a));
                 return to;
             }
             _ => self.copy(RAX, a),
@@ -209,7 +217,7 @@ impl Emitter<'_> {
     /// It may use `RCX`.
     fn operand(&mut self, operand: Operand) -> Rm {
         match operand {
-            Operand::Reg(register) => abi::place(register),
+            Operand::Reg(register) => self.place(register),
             Operand::Imm(_) => self.operand_register(operand).into(),
         }
     }
@@ -217,7 +225,7 @@ impl Emitter<'_> {
     /// It may use `RCX`.
     pub(super) fn operand_register(&mut self, operand: Operand) -> Reg {
         match operand {
-            Operand::Reg(register) if let Some(host) = abi::pinned(register) => return host,
+            Operand::Reg(register) if let Some(host) = self.seat(register) => return host,
             Operand::Reg(register) => self.asm.mov(Double, RCX, abi::home(register)),
             Operand::Imm(value) => self.asm.mov_imm(RCX, value as u64),
         }
@@ -234,15 +242,18 @@ impl Emitter<'_> {
 
     /// Copies `a` to a register in which to compute `rd`, and keeps `b` intact.
     fn start(&mut self, rd: X, a: X, b: Operand) -> Reg {
-        let to = if b == Operand::Reg(rd) && a != rd { RAX } else { Self::destination(rd) };
+        let to = if b == Operand::Reg(rd) && a != rd { RAX } else { self.destination(rd) };
         self.copy(to, a);
         to
     }
 
     pub(super) fn finish(&mut self, width: Width, rd: X, result: Reg) {
-        if width == Word && rd != X::ZERO {
-            self.asm.extend(Word, true, Self::destination(rd), result);
-            self.write(rd, Self::destination(rd));
+        if width == Word && self.registers.low_half_suffices {
+            self.write(rd, result);
+            self.registers.halves |= bit(rd);
+        } else if width == Word && rd != X::ZERO {
+            self.asm.extend(Word, true, self.destination(rd), result);
+            self.write(rd, self.destination(rd));
         } else {
             self.write(rd, result);
         }
@@ -250,8 +261,8 @@ impl Emitter<'_> {
 
     pub(super) fn write_condition(&mut self, rd: X, cc: Cc) {
         self.asm.set(cc, RAX);
-        self.asm.extend(Byte, false, Self::destination(rd), RAX);
-        self.write(rd, Self::destination(rd));
+        self.asm.extend(Byte, false, self.destination(rd), RAX);
+        self.write(rd, self.destination(rd));
     }
 
     /// Puts `base + offset` in `to`.
@@ -268,11 +279,11 @@ impl Emitter<'_> {
 
     fn add(&mut self, width: Width, rd: X, a: X, b: Operand) {
         let (a, b) = self.commuted(rd, a, b);
-        let to = Self::destination(rd);
+        let to = self.destination(rd);
         let address = match (self.source(a), b) {
             (Rm::Reg(a), _) if a == to => None,
             (Rm::Reg(a), Operand::Imm(b)) => Some(Mem::new(a, b)),
-            (Rm::Reg(a), Operand::Reg(b)) => abi::pinned(b).map(|b| Mem::new(a, 0).indexed(b, 0)),
+            (Rm::Reg(a), Operand::Reg(b)) => self.seat(b).map(|b| Mem::new(a, 0).indexed(b, 0)),
             _ => None,
         };
         let Some(address) = address else { return self.arith(Arith::Add, width, rd, a, b) };
@@ -285,13 +296,13 @@ impl Emitter<'_> {
         let to = self.start(rd, a, b);
         match b {
             Operand::Imm(value) => self.asm.arith_imm(op, width, to, value),
-            Operand::Reg(register) => self.asm.arith(op, width, to, abi::place(register)),
+            Operand::Reg(register) => self.asm.arith(op, width, to, self.place(register)),
         }
         self.finish(width, rd, to);
     }
 
     fn extend_and_shift(&mut self, width: Width, signed: bool, rd: X, a: X, left: i32) {
-        let to = Self::destination(rd);
+        let to = self.destination(rd);
         self.asm.extend(width, signed, to, self.source(a));
         if left != 0 {
             self.asm.shift(Shift::Shl, Double, to, left as u8);
@@ -300,7 +311,7 @@ impl Emitter<'_> {
     }
 
     fn shift(&mut self, op: Shift, width: Width, rd: X, a: X, b: Operand) {
-        let (to, bits) = (Self::destination(rd), 8 * width as u8);
+        let (to, bits) = (self.destination(rd), 8 * width as u8);
         match (op, b) {
             (Shift::Rol | Shift::Ror, Operand::Imm(count)) => {
                 let right = if op == Shift::Ror { count as u8 } else { (count as u8).wrapping_neg() };
@@ -332,8 +343,8 @@ impl Emitter<'_> {
     }
 
     fn count(&mut self, op: Count, width: Width, rd: X, a: X) {
-        self.asm.count(op, width, Self::destination(rd), self.source(a));
-        self.write(rd, Self::destination(rd));
+        self.asm.count(op, width, self.destination(rd), self.source(a));
+        self.write(rd, self.destination(rd));
     }
 
     fn bit(&mut self, op: Bit, rd: X, a: X, b: Operand) {

@@ -14,7 +14,8 @@ use crate::cpu::{Access, Privilege, envcfg};
 use crate::isa::Width::{Byte, Double, Half, Word};
 use crate::isa::{Extensions, Op, X};
 use crate::jit::exit::{Exit, Probe};
-use crate::jit::groups::{Addressing, Holder, access_of};
+use crate::jit::groups::{Addressing, Holder};
+use crate::jit::operands::access_of;
 
 const STORE_VECTOR: Vex = Vex(0, 1, 0x11);
 
@@ -23,8 +24,8 @@ pub fn careful_site(resumes_at: u32) -> Site {
     Site(resumes_at - MISS_LENGTH - 4)
 }
 
-/// The bytes of `add`, `mov`, `mov` and `call` from a group's careful site to where its miss resumes.
-const MISS_LENGTH: u32 = 8 + 3 + 10 + 5;
+/// The bytes of `mov` and `call` from a group's careful site to where its miss resumes.
+const MISS_LENGTH: u32 = 10 + 5;
 
 impl Probe {
     pub(super) fn single(access: Access, size: usize) -> Self {
@@ -43,14 +44,16 @@ impl Emitter<'_> {
         self.asm.arith(Arith::Sub, Double, address, tag);
         self.asm.arith_imm(Arith::Cmp, Double, address, PAGE_SIZE as i32 - i32::from(probe.span));
         let miss = self.cold(|this| {
-            let site = probe.grouped.then(|| this.asm.open_patchable(Transfer::Jump));
-            site.inspect(|&site| this.asm.land(site));
             this.asm.arith(Arith::Add, Double, address, tag);
-            if probe.grouped {
+            if address != RAX {
                 this.asm.mov(Double, RAX, address);
             }
+            this.standardise();
+            let site = probe.grouped.then(|| this.asm.open_patchable(Transfer::Jump));
+            site.inspect(|&site| this.asm.land(site));
             this.leave(Transfer::Call, Exit::Miss(this.point(), probe));
             debug_assert!(site.is_none_or(|site| site == careful_site(this.asm.here())));
+            this.reseat();
             this.asm.transfer(Transfer::Jump, retry);
         });
         self.asm.transfer(Transfer::If(Cc::Above), miss);
@@ -99,12 +102,12 @@ impl Emitter<'_> {
         if matches!(op, Op::FloatLoad { .. } | Op::FloatStore { .. }) {
             self.require_floats(FloatLevel::Live);
         }
-        let needs_scratch = matches!(op, Op::Store { src, .. } if src != X::ZERO && abi::pinned(src).is_none());
+        let needs_scratch = matches!(op, Op::Store { src, .. } if src != X::ZERO && self.seat(src).is_none());
         let memory = self.locate(op, addressing, needs_scratch);
         match op {
             Op::Load { width, signed, rd, .. } => {
-                self.asm.extend(width, signed, Self::destination(rd), memory);
-                self.write(rd, Self::destination(rd));
+                self.asm.extend(width, signed, self.destination(rd), memory);
+                self.write(rd, self.destination(rd));
             }
             Op::Store { width, src: X::ZERO, .. } => self.asm.store_imm(width, memory, 0),
             Op::Store { width, src, .. } => {

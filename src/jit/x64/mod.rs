@@ -16,8 +16,10 @@ mod float;
 mod frame;
 mod integer;
 mod memory;
+mod registers;
 mod thunks;
 
+pub use abi::{STANDARD, Seating};
 pub use asm::{Assembler, Section, Site};
 pub use emit::{Emitter, Label, Labels, Target, compiles, needs_spare};
 pub(super) use frame::enter;

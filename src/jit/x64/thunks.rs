@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use super::abi::{self, BUDGET, ENTRY_SHIFT, PINNED, frame};
+use super::abi::{self, BUDGET, ENTRY_SHIFT, SEATS, STANDARD, frame};
 use super::asm::{Arith, Assembler, Cc, Mem, RAX, RCX, RDX, RSP, Reg, Shift, Transfer};
 use super::float;
 use crate::bus::PAGE_SIZE;
@@ -132,7 +132,7 @@ fn enter(asm: &mut Assembler) {
     });
     asm.store(Double, frame!(host_stack), RSP);
     let saved = [(RSP, frame!(stack)), (BUDGET, frame!(budget)), (RAX, frame!(argument)), (RDX, frame!(spare))];
-    for (register, from) in saved.into_iter().chain(PINNED.map(|(guest, host)| (host, abi::home(guest)))) {
+    for (register, from) in saved.into_iter().chain(SEATS.into_iter().zip(STANDARD.map(abi::home))) {
         asm.mov(Double, register, from);
     }
     asm.indirect(Transfer::Jump, frame!(target));
@@ -146,7 +146,7 @@ fn exit(asm: &mut Assembler) {
         (RAX, frame!(argument)),
         (RDX, frame!(spare)),
     ];
-    for (register, to) in saved.into_iter().chain(PINNED.map(|(guest, host)| (host, abi::home(guest)))) {
+    for (register, to) in saved.into_iter().chain(SEATS.into_iter().zip(STANDARD.map(abi::home))) {
         asm.store(Double, to, register);
     }
     asm.mov(Double, RSP, frame!(host_stack));
