@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Call, Command};
 use crate::bus::VirtAddr;
-use crate::cpu::AddressSpace;
+use crate::cpu::{AddressSpace, PageEntry};
 
 /// A listing ends after this many lines.
 const MOST_LINES: usize = 100_000;
@@ -27,10 +27,6 @@ fn satp(call: &mut Call, index: usize) -> Result<u64> {
     let satp = call.optional_number(index)?.unwrap_or(call.hart().core.state.satp);
     ensure!(matches!(satp >> 60, 0 | 8..=10), "satp {satp:#x} names no paging mode that the hart has");
     Ok(satp)
-}
-
-fn attributes(bits: u64) -> String {
-    "rwxugad".chars().zip(1..).map(|(letter, bit)| if bits >> bit & 1 != 0 { letter } else { '-' }).collect()
 }
 
 fn list(call: &mut Call) -> Result<()> {
@@ -55,7 +51,7 @@ fn list(call: &mut Call) -> Result<()> {
     call.line("vaddr            paddr            size             attr");
     call.line("---------------- ---------------- ---------------- -------");
     for (start, target, size, bits) in runs {
-        call.line(format_args!("{start:016x} {target:016x} {size:016x} {}", attributes(bits.into())));
+        call.line(format_args!("{start:016x} {target:016x} {size:016x} {}", PageEntry::attributes(bits.into())));
     }
     if flow.is_break() {
         call.line("The table is too large to list in full.");
@@ -73,16 +69,9 @@ fn physical(call: &mut Call) -> Result<()> {
 fn translate(call: &mut Call) -> Result<()> {
     let (address, satp) = (VirtAddr(call.number(call.arguments[0])?), satp(call, 1)?);
     let space = AddressSpace::new(call.hart().platform(), satp);
-    let mut entries = Vec::new();
-    let outcome = space.walk(address, |entry| entries.push(entry));
-    call.line(match space.levels() {
-        0 => "paging is off".into(),
-        levels => format!("Sv{}, root table at {}", 12 + 9 * levels, space.root()),
-    });
-    for entry in entries {
-        let (level, slot, bits) = (entry.level, entry.slot, entry.bits);
-        call.line(format_args!("level {level}: entry at {slot} is {bits:#018x} {}", attributes(bits)));
-    }
+    let mut lines = vec![space.to_string()];
+    let outcome = space.walk(address, |entry| lines.push(entry.to_string()));
+    call.line(lines.join("\n"));
     call.line(match outcome {
         Ok(physical) => format!("{address} -> {physical}"),
         Err(flaw) => format!("{address} faults: {flaw}"),

@@ -40,6 +40,13 @@ impl Trap {
     pub fn is_interrupt(&self) -> bool {
         self.cause & Self::INTERRUPT != 0
     }
+
+    /// Where this value of `mtvec` or `stvec` sends it.
+    #[inline(always)]
+    pub fn handler(&self, tvec: u64) -> u64 {
+        let vectored = tvec & 1 != 0 && self.is_interrupt();
+        (tvec & !3).wrapping_add(if vectored { 4 * (self.cause & !Self::INTERRUPT) } else { 0 })
+    }
 }
 
 /// A set of causes: exceptions in the low half, and interrupts in the high half.

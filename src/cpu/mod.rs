@@ -1,5 +1,6 @@
 //! A hart: its state, CSRs, traps, memory management and the interpreter.
 
+mod chain;
 pub mod csr;
 mod debug;
 mod execute;
@@ -20,8 +21,10 @@ use std::io;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
+pub use chain::{Link, Progress, Pulse, TrapLoop};
 pub use debug::{Hit, Trap, TrapSet, Triggers, Watchpoint};
 pub use memory::Access;
+pub use pmp::PmpEntry;
 pub use register::Register;
 pub use run::{SLICE, Stop};
 pub use space::{AddressSpace, PageEntry};
@@ -96,6 +99,8 @@ pub struct Hart {
     attention: bool,
     stop: Option<Stop>,
     debug: debug::Debug,
+    chain: chain::Chain,
+    pulse: Pulse,
 }
 
 impl Hart {
@@ -117,6 +122,8 @@ impl Hart {
             attention: false,
             stop: None,
             debug: debug::Debug::default(),
+            chain: chain::Chain::default(),
+            pulse: Pulse::default(),
         })
     }
 
@@ -142,6 +149,8 @@ impl Hart {
         let old = std::mem::replace(&mut self.core.state, state);
         self.enter_space(old.satp);
         self.stop = None;
+        self.chain = chain::Chain::default();
+        self.show_progress();
         self.pmp_changed();
         self.read_clock();
     }

@@ -1,5 +1,6 @@
 //! Physical memory protection, with a grain of four bytes.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::{Access, Hart, Privilege, State};
@@ -34,23 +35,47 @@ impl Rights {
     }
 }
 
+/// An entry that matches something.
+pub struct PmpEntry {
+    pub index: usize,
+    pub range: Range<u64>,
+    config: u8,
+}
+
+impl fmt::Display for PmpEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, range: Range { start, end }, config } = self;
+        let [r, w, x] =
+            [(R, 'r'), (W, 'w'), (X, 'x')].map(|(bit, letter)| if config & bit != 0 { letter } else { '-' });
+        let lock = if config & LOCKED != 0 { ", locked" } else { "" };
+        write!(f, "entry {index} ({start:#x}..{end:#x}, {r}{w}{x}{lock})")
+    }
+}
+
+impl State {
+    /// By priority.
+    pub fn pmp_entries(&self) -> impl Iterator<Item = PmpEntry> {
+        let entries = (0..ENTRIES).map(|index| {
+            let (config, address) = (self.pmpcfg[index], self.pmpaddr[index]);
+            let words = match config & MATCHING {
+                TOR => index.checked_sub(1).map_or(0, |below| self.pmpaddr[below])..address,
+                NA4 => address..address + 1,
+                NAPOT => address & (address + 1)..(address | (address + 1)) + 1,
+                _ => 0..0,
+            };
+            PmpEntry { index, range: words.start << 2..words.end << 2, config }
+        });
+        entries.filter(|entry| !entry.range.is_empty())
+    }
+}
+
 /// The entries that match anything, by priority.
 #[derive(Default)]
 pub struct Regions(Vec<(Range<u64>, u8)>);
 
 impl Regions {
     fn of(state: &State) -> Self {
-        let regions = (0..ENTRIES).map(|entry| {
-            let (config, address) = (state.pmpcfg[entry], state.pmpaddr[entry]);
-            let words = match config & MATCHING {
-                TOR => entry.checked_sub(1).map_or(0, |below| state.pmpaddr[below])..address,
-                NA4 => address..address + 1,
-                NAPOT => address & (address + 1)..(address | (address + 1)) + 1,
-                _ => 0..0,
-            };
-            (words.start << 2..words.end << 2, config)
-        });
-        Self(regions.filter(|(range, _)| !range.is_empty()).collect())
+        Self(state.pmp_entries().map(|entry| (entry.range, entry.config)).collect())
     }
 
     /// What may be done to all of these bytes at once. Nothing, if the entry that decides covers only some.
@@ -68,6 +93,10 @@ impl Regions {
 }
 
 impl Hart {
+    pub fn pmp_allows(&self, address: PhysAddr, access: Access, privilege: Privilege) -> bool {
+        self.pmp.rights(address, 1, privilege).allow(access)
+    }
+
     /// Writes the eight entries' configurations from `first` on.
     pub(super) fn write_pmpcfg(&mut self, first: usize, value: u64) {
         for (config, byte) in self.core.state.pmpcfg[first..].iter_mut().zip(value.to_le_bytes()) {

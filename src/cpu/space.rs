@@ -1,9 +1,10 @@
 //! Memory as a debugger sees it: no permission is checked, no accessed bit set, no trap raised and no device touched.
 
+use std::fmt;
 use std::ops::{ControlFlow, Range};
 
 use super::walk::{A, D, PPN, R, U, V, W, X, frame, high_bits_are_legal, levels, shift};
-use super::{Hart, Platform, Privilege};
+use super::{Access, Hart, Mode, Platform, Privilege, State, status};
 use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
 use crate::isa::Extensions;
 
@@ -54,6 +55,44 @@ impl PageEntry {
             (!self.is_leaf() && self.bits & (U | A | D) != 0, "a pointer has U, A or D set"),
         ];
         flaws.into_iter().find_map(|(present, flaw)| present.then_some(flaw))
+    }
+
+    /// What in a leaf without a flaw can have made an access a page fault.
+    pub fn objection(&self, access: Access, mode: Mode, state: &State) -> Option<&'static str> {
+        let (has, user) = (|bits| self.bits & bits != 0, mode == Mode::User);
+        let readable = if state.status(status::MXR) { R | X } else { R };
+        let objections = [
+            (user && !has(U), "U-mode may not use the page: it lacks the U bit"),
+            (!user && has(U) && access == Access::Fetch, "S-mode may not execute the page: it has the U bit"),
+            (mode == Mode::Supervisor && has(U), "S-mode may not use the page: it has the U bit, and SUM is clear"),
+            (access == Access::Fetch && !has(X), "the page is not executable"),
+            (access == Access::Read && !has(readable), "the page is not readable"),
+            (access == Access::Write && !has(W), "the page is not writable"),
+            (!has(A), "the page lacks the A bit, which this hart leaves to software"),
+            (access == Access::Write && !has(D), "the page lacks the D bit, which this hart leaves to software"),
+        ];
+        objections.into_iter().find_map(|(present, objection)| present.then_some(objection))
+    }
+
+    /// The low bits of an entry, such as `rw---ad`.
+    pub fn attributes(bits: u64) -> String {
+        "rwxugad".chars().zip(1..).map(|(letter, bit)| if bits >> bit & 1 != 0 { letter } else { '-' }).collect()
+    }
+}
+
+impl fmt::Display for PageEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { level, slot, bits, .. } = *self;
+        write!(f, "level {level}: entry at {slot} is {bits:#018x} {}", Self::attributes(bits))
+    }
+}
+
+impl fmt::Display for AddressSpace<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.levels() {
+            0 => f.write_str("paging is off"),
+            levels => write!(f, "Sv{}, root table at {}", shift(levels), self.root()),
+        }
     }
 }
 

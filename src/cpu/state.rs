@@ -1,5 +1,7 @@
 //! All of a hart that a guest can observe, as plain data.
 
+use std::fmt;
+
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,16 @@ pub enum Privilege {
     User = 0,
     Supervisor = 1,
     Machine = 3,
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::User => "U-mode",
+            Self::Supervisor => "S-mode",
+            Self::Machine => "M-mode",
+        })
+    }
 }
 
 /// What decides which memory is accessible. Each mode has its own TLBs and compiled code, so a switch flushes nothing.
@@ -188,6 +200,21 @@ impl State {
     pub fn set_status(&mut self, mask: u64, value: u64) {
         let fields = (self.mstatus & !mask | value & mask) & !status::SD;
         self.mstatus = fields | if fields & status::FS == status::FS { status::SD } else { 0 };
+    }
+
+    /// `mtvec` or `stvec`.
+    #[inline(always)]
+    pub fn tvec(&self, privilege: Privilege) -> u64 {
+        if privilege == Privilege::Machine { self.machine.tvec } else { self.supervisor.tvec }
+    }
+
+    /// Whether the code that runs has left its own mode's interrupts on.
+    pub fn takes_interrupts(&self) -> bool {
+        match self.privilege {
+            Privilege::Machine => self.status(status::MIE),
+            Privilege::Supervisor => self.status(status::SIE),
+            Privilege::User => true,
+        }
     }
 
     pub fn previous_privilege(&self) -> Privilege {

@@ -107,7 +107,9 @@ impl Hart {
     fn enter_trap(&mut self, to: Privilege, cause: u64, tval: u64) {
         self.counters.traps += 1;
         let State { pc, privilege: from, steps, .. } = self.core.state;
-        self.record_trap(Trap { cause, pc, tval, from, to, steps });
+        let trap = Trap { cause, pc, tval, from, to, steps };
+        self.record_trap(trap);
+        self.chain.trapped(trap, &self.core.state);
         let state = &mut self.core.state;
         let (enable, previous_enable, previous_privilege) = stack_fields(to);
         let saved_enable = if state.status(enable) { previous_enable } else { 0 };
@@ -115,8 +117,7 @@ impl Hart {
         state.set_status(enable | previous_enable | previous_privilege, saved_enable | saved_privilege);
         let registers = if to == Privilege::Machine { &mut state.machine } else { &mut state.supervisor };
         (registers.epc, registers.cause, registers.tval) = (state.pc, cause, tval);
-        let vectored = registers.tvec & 1 != 0 && cause & INTERRUPT != 0;
-        state.pc = (registers.tvec & !3).wrapping_add(if vectored { 4 * (cause & !INTERRUPT) } else { 0 });
+        state.pc = trap.handler(registers.tvec);
         state.privilege = to;
         state.reservation = 0;
     }
@@ -136,6 +137,7 @@ impl Hart {
         state.set_status(enable | previous_enable | lowered | mprv, restored | previous_enable);
         state.privilege = to;
         state.reservation = 0;
+        self.chain.returned(from, epc, state);
         self.record_return();
         epc
     }

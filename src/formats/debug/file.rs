@@ -35,6 +35,7 @@ impl fmt::Display for Place {
 
 /// All addresses are those that the file was linked for.
 pub struct DebugFile {
+    entry: u64,
     symbols: Symbols,
     /// The sections that are loaded, each with its address.
     loaded: Vec<(u64, Reader)>,
@@ -91,6 +92,7 @@ impl DebugFile {
         });
         let eh_frame_address = elf.section_by_name(".eh_frame").map_or(0, |section| section.address());
         Ok(Self {
+            entry: elf.entry(),
             symbols: symbols.collect(),
             loaded: loaded.collect(),
             btf: section(".BTF")?,
@@ -98,6 +100,10 @@ impl DebugFile {
             lines: Mutex::default(),
             frames: CallFrames::new(section(".eh_frame")?, eh_frame_address, section(".debug_frame")?),
         })
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.entry
     }
 
     pub fn symbols(&self) -> &Symbols {
