@@ -14,6 +14,7 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestR
 use super::chunks::Chunks;
 use super::{CHUNK_SIZE, CodeWatch, PAGE_SIZE, PhysAddr, RamSource};
 use crate::host::memory::Mapping;
+use crate::host::prefault::Prefaulter;
 
 /// RAM as the `vm-memory` and `virtio-queue` crates see it. Writes through it keep compiled code up to date.
 type GuestRam = GuestMemoryMmap<CodeWatch>;
@@ -30,7 +31,8 @@ pub struct Ram {
     size: u64,
     memory: GuestRam,
     region: Arc<MmapRegion<CodeWatch>>,
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
+    prefaulter: Prefaulter,
     chunks: Chunks,
 }
 
@@ -38,7 +40,7 @@ impl Ram {
     /// `base` and `size` are whole pages.
     pub fn new(base: PhysAddr, size: u64) -> io::Result<Self> {
         assert!(base.offset() == 0 && size.is_multiple_of(PAGE_SIZE));
-        let mapping = Mapping::new(size as usize)?;
+        let mapping = Arc::new(Mapping::new(size as usize)?);
         mapping.prefer_huge_pages();
         let watch = CodeWatch::new((size / PAGE_SIZE) as usize).ok_or(io::ErrorKind::OutOfMemory)?;
         let builder = MmapRegionBuilder::new_with_bitmap(size as usize, watch)
@@ -50,7 +52,7 @@ impl Ram {
         let region = placed.get_mmap();
         let memory = GuestRam::from_regions(vec![placed]).map_err(io::Error::other)?;
         let chunks = Chunks::new(size as usize).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { base, size, memory, region, mapping, chunks })
+        Ok(Self { base, size, memory, region, prefaulter: Prefaulter::new(mapping.clone()), mapping, chunks })
     }
 
     pub fn base(&self) -> PhysAddr {
@@ -185,6 +187,7 @@ impl Ram {
 
     #[cold]
     fn fetch(&self, offset: usize, len: usize) {
+        self.prefaulter.notice(offset);
         self.chunks.prepare(offset..offset + len, |chunk, source| {
             let start = self.mapping.as_ptr().wrapping_add(chunk * CHUNK_SIZE);
             // SAFETY: the chunk is in RAM, and every other way to it waits until it is filled.

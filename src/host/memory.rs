@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use bytemuck::Zeroable;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed, private, readable and writable memory that starts on a huge-page boundary.
 #[derive(Debug)]
@@ -37,6 +37,13 @@ impl Mapping {
     pub fn prefer_huge_pages(&self) {
         // SAFETY: the range is ours, and the advice does not change its contents.
         let _ = unsafe { mm::madvise(self.as_ptr().cast(), self.len, Advice::LinuxHugepage) };
+    }
+
+    /// Takes the page faults for these bytes now, as far as they are in the mapping. An old host may decline.
+    pub fn populate(&self, offset: usize, len: usize) {
+        let (start, len) = (self.start.wrapping_add(offset), len.min(self.len.saturating_sub(offset)));
+        // SAFETY: the range is ours, and the advice does not change its contents.
+        let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) };
     }
 
     #[inline(always)]

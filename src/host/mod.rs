@@ -9,6 +9,7 @@ pub mod entropy;
 pub mod lock;
 pub mod log;
 pub mod memory;
+pub mod prefault;
 pub mod quit;
 pub mod tap;
 pub mod terminal;
