@@ -41,7 +41,7 @@ impl Ram {
     pub fn new(base: PhysAddr, size: u64) -> io::Result<Self> {
         assert!(base.offset() == 0 && size.is_multiple_of(PAGE_SIZE));
         let mapping = Arc::new(Mapping::new(size as usize)?);
-        mapping.prefer_huge_pages();
+        mapping.prefer_huge_pages(0);
         let watch = CodeWatch::new((size / PAGE_SIZE) as usize).ok_or(io::ErrorKind::OutOfMemory)?;
         let builder = MmapRegionBuilder::new_with_bitmap(size as usize, watch)
             .with_mmap_prot((ProtFlags::READ | ProtFlags::WRITE).bits() as i32)

@@ -2,54 +2,56 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::ptr::null_mut;
+use std::sync::Arc;
 
 use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
-struct View {
-    start: *mut u8,
+use super::background;
+use super::memory::{HUGE_PAGE, Mapping};
+
+/// The executable view.
+pub struct Arena(Mapping);
+
+/// The writable view.
+pub struct ArenaWriter {
+    view: Arc<Mapping>,
     len: usize,
 }
 
-// SAFETY: a view is only an address range, and belongs to no thread.
-unsafe impl Send for View {}
-// SAFETY: as above.
-unsafe impl Sync for View {}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that `new` mapped, and pointers into it do not outlive `self`.
-        let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
-    }
-}
-
-/// The executable view.
-pub struct Arena(View);
-
-/// The writable view.
-pub struct ArenaWriter(View);
-
 impl Arena {
     pub fn new(len: usize) -> io::Result<(Self, ArenaWriter)> {
+        let (executable, writable) = (Mapping::new(len)?, Mapping::new(len)?);
+        let (first, second) = (writable.as_ptr().cast(), executable.as_ptr().cast());
         // Anonymous memory, since `perf` takes names from a map of compiled code for no other kind.
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let writable = View { start: unsafe { mm::mmap_anonymous(null_mut(), len, access, flags)? }.cast(), len };
-        // SAFETY: with an old size of zero this maps the same pages again, elsewhere, and changes no mapping.
-        let second = unsafe { mm::mremap(writable.start.cast(), 0, len, MremapFlags::MAYMOVE)? };
-        let executable = View { start: second.cast(), len };
-        // SAFETY: the range is ours, and nothing uses it yet.
-        unsafe { mm::mprotect(second, len, MprotectFlags::READ | MprotectFlags::EXEC)? };
-        Ok((Self(executable), ArenaWriter(writable)))
+        let flags = MapFlags::SHARED | MapFlags::NORESERVE | MapFlags::FIXED;
+        // SAFETY: both ranges are ours, and nothing uses them yet. An old size of zero maps the same pages again.
+        unsafe {
+            mm::mmap_anonymous(first, len, ProtFlags::READ, flags)?;
+            mm::mremap_fixed(first, 0, len, MremapFlags::MAYMOVE, second)?;
+            mm::mprotect(first, len, MprotectFlags::READ | MprotectFlags::WRITE)?;
+            mm::mprotect(second, len, MprotectFlags::READ | MprotectFlags::EXEC)?;
+        }
+        Ok((Self(executable), ArenaWriter { view: Arc::new(writable), len }))
     }
 
+    #[inline(always)]
     pub fn address(&self, offset: u32) -> u64 {
-        self.0.start.expose_provenance() as u64 + u64::from(offset)
+        self.0.as_ptr().expose_provenance() as u64 + u64::from(offset)
     }
 }
 
 impl ArenaWriter {
+    /// Writes that follow each other get huge pages, which are made ready ahead of them.
     pub fn write(&mut self, offset: u32, bytes: &[u8]) {
+        let ahead = |offset: usize| (offset + HUGE_PAGE * 3 / 4) / HUGE_PAGE;
+        let next = ahead(offset as usize + bytes.len());
+        if next != ahead(offset as usize) {
+            let view = self.view.clone();
+            background::run(move || {
+                view.populate(next * HUGE_PAGE, 1);
+                view.collapse((next - 1) * HUGE_PAGE, 2 * HUGE_PAGE);
+            });
+        }
         // SAFETY: the range is inside the view, which only this value can write.
         unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
@@ -68,7 +70,7 @@ impl ArenaWriter {
     }
 
     fn pointer(&self, offset: u32, len: usize) -> *mut u8 {
-        assert!(offset as usize + len <= self.0.len);
-        self.0.start.wrapping_add(offset as usize)
+        assert!(offset as usize + len <= self.len);
+        self.view.as_ptr().wrapping_add(offset as usize)
     }
 }

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
 
 use bytemuck::Zeroable;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -33,17 +33,27 @@ impl Mapping {
         Ok(Self { reserved, start: reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE)), len })
     }
 
-    /// Asks for huge pages. A host without them is only slower.
-    pub fn prefer_huge_pages(&self) {
-        // SAFETY: the range is ours, and the advice does not change its contents.
-        let _ = unsafe { mm::madvise(self.as_ptr().cast(), self.len, Advice::LinuxHugepage) };
+    /// Asks for huge pages from an offset on.
+    pub fn prefer_huge_pages(&self, from: usize) {
+        self.advise(from, self.len, libc::MADV_HUGEPAGE);
     }
 
-    /// Takes the page faults for these bytes now, as far as they are in the mapping. An old host may decline.
+    /// Takes the page faults for these bytes now.
     pub fn populate(&self, offset: usize, len: usize) {
+        self.advise(offset, len, libc::MADV_POPULATE_WRITE);
+    }
+
+    /// Moves these bytes to huge pages, where at least one small page is in use.
+    pub fn collapse(&self, offset: usize, len: usize) {
+        const MADV_COLLAPSE: i32 = 25;
+        self.advise(offset, len, MADV_COLLAPSE);
+    }
+
+    /// It applies as far as the bytes are in the mapping. A host may decline, and is then only slower.
+    fn advise(&self, offset: usize, len: usize, advice: i32) {
         let (start, len) = (self.start.wrapping_add(offset), len.min(self.len.saturating_sub(offset)));
-        // SAFETY: the range is ours, and the advice does not change its contents.
-        let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) };
+        // SAFETY: the range is ours, and none of the advice given here changes its contents.
+        unsafe { libc::madvise(start.cast(), len, advice) };
     }
 
     #[inline(always)]
@@ -66,6 +76,11 @@ impl<T: Zeroable> Zeroed<T> {
     pub fn new() -> io::Result<Self> {
         const { assert!(align_of::<T>() <= HUGE_PAGE && !std::mem::needs_drop::<T>()) };
         Ok(Self(Mapping::new(size_of::<T>())?, PhantomData))
+    }
+
+    /// Advice about the memory goes to this.
+    pub fn mapping(this: &Self) -> &Mapping {
+        &this.0
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the emulator needs from the host's operating system. Nothing here knows about RISC-V.
 
 pub mod arena;
+pub mod background;
 pub mod buffer;
 pub mod clock;
 mod counters;

@@ -4,17 +4,16 @@
 //! so the pages next to a run are the ones to fetch.
 
 use std::sync::Arc;
-use std::thread;
 
-use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::background;
 use super::memory::{HUGE_PAGE, Mapping};
 
 /// How many huge pages beyond a run are fetched.
 const REACH: usize = 4;
-/// A guest that uses fewer huge pages than this gets no thread.
+/// A guest that uses fewer huge pages than this is left alone.
 const START: usize = 8;
 
 #[derive(PartialEq, Eq)]
@@ -23,26 +22,19 @@ enum Page {
     Used,
 }
 
-#[derive(Default)]
-struct State {
-    pages: FxHashMap<usize, Page>,
-    /// Dropping it ends the thread.
-    requests: Option<Sender<usize>>,
-}
-
 pub struct Prefaulter {
     mapping: Arc<Mapping>,
-    state: Mutex<State>,
+    pages: Mutex<FxHashMap<usize, Page>>,
 }
 
 impl Prefaulter {
     pub fn new(mapping: Arc<Mapping>) -> Self {
-        Self { mapping, state: Mutex::default() }
+        Self { mapping, pages: Mutex::default() }
     }
 
     /// The byte at `offset` is about to be used, perhaps for the first time.
     pub fn notice(&self, offset: usize) {
-        let (page, State { pages, requests }) = (offset / HUGE_PAGE, &mut *self.state.lock());
+        let (page, mut pages) = (offset / HUGE_PAGE, self.pages.lock());
         if pages.insert(page, Page::Used) == Some(Page::Used) || pages.len() < START {
             return;
         }
@@ -52,19 +44,12 @@ impl Prefaulter {
             if (1..=2).filter_map(|distance| along(distance, -direction)).any(used) {
                 for next in (1..=REACH).filter_map(|distance| along(distance, direction)) {
                     pages.entry(next).or_insert_with(|| {
-                        let _ = requests.get_or_insert_with(|| self.start()).send(next);
+                        let mapping = self.mapping.clone();
+                        background::run(move || mapping.populate(next * HUGE_PAGE, HUGE_PAGE));
                         Page::Requested
                     });
                 }
             }
         }
-    }
-
-    fn start(&self) -> Sender<usize> {
-        let ((requests, pages), mapping) = (crossbeam_channel::unbounded::<usize>(), self.mapping.clone());
-        let work = move || pages.into_iter().for_each(|page| mapping.populate(page * HUGE_PAGE, HUGE_PAGE));
-        // Without the thread, the guest only takes its own faults.
-        let _ = thread::Builder::new().name("prefault".into()).spawn(work);
-        requests
     }
 }

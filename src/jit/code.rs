@@ -10,7 +10,7 @@ use crate::bus::PAGE_SIZE;
 use crate::cpu::Mode;
 use crate::cpu::tlb::CODE_IDS;
 use crate::host::arena::{Arena, ArenaWriter};
-use crate::host::memory::Zeroed;
+use crate::host::memory::{HUGE_PAGE, Zeroed};
 
 /// A word for each place in a unit at which an instruction can start. From [`FIRST_ENTRY`] on it is the position of
 /// an entry. Below, it counts the blocks that the interpreter has begun there.
@@ -33,6 +33,7 @@ impl Code {
     pub fn new(size: usize, pages: usize, asm: &mut Assembler) -> io::Result<(Self, ArenaWriter)> {
         let (arena, writer) = Arena::new(size)?;
         let slots = Zeroed::<[Slots; CODE_IDS]>::new()?;
+        Zeroed::mapping(&slots).prefer_huge_pages(HUGE_PAGE);
         let units = try_zeroed_slice_box(pages).map_err(|()| io::ErrorKind::OutOfMemory)?;
         asm.start(0, size as u32 / 2);
         let thunks = Thunks::emit(asm, arena.address(0), slots.as_ptr().expose_provenance() as u64);

@@ -9,6 +9,7 @@ use super::exit::{Exit, Point, Probe};
 use super::x64::{self, Frame, Site};
 use crate::bus::{PAGE_SIZE, VirtAddr};
 use crate::cpu::{Access, Hart, SLICE, Stop};
+use crate::host::memory::Zeroed;
 
 /// How far compiled code can run past its budget: through a page, with some instructions pending.
 const OVERRUN: u64 = PAGE_SIZE / 2 + 256;
@@ -35,6 +36,8 @@ pub struct Runner {
     forgotten: usize,
     /// The step up to which the stacks of return addresses have room.
     room_until: u64,
+    /// After this many slices the hart is worth huge pages for its tables.
+    busy_at: u64,
     /// By a hash of the group's place.
     straddles: [u8; 256],
 }
@@ -44,7 +47,15 @@ impl Runner {
     pub fn new(compiler: Arc<Compiler>, hart: &mut Hart) -> Self {
         let code = compiler.cache.lock().code.clone();
         Frame::of(&mut hart.core).reset();
-        Self { counters: Counters::default(), compiler, code, forgotten: 0, room_until: 0, straddles: [0; 256] }
+        Self {
+            counters: Counters::default(),
+            compiler,
+            code,
+            forgotten: 0,
+            room_until: 0,
+            busy_at: 5000,
+            straddles: [0; 256],
+        }
     }
 
     pub fn compiler(&self) -> &Compiler {
@@ -56,6 +67,10 @@ impl Runner {
         let margin = if self.compiler.options.exact { OVERRUN } else { 0 };
         // The owner may have changed `State::steps`.
         self.room_until = 0;
+        if self.counters.exits_for_budget >= self.busy_at {
+            self.busy_at = u64::MAX;
+            Zeroed::mapping(&hart.core).collapse(0, usize::MAX);
+        }
         loop {
             if let Some(stop) = hart.attend(limit, |hart| self.forget_code(hart)) {
                 return stop;
