@@ -20,6 +20,11 @@ impl Timebase {
         Self { clock, offset: AtomicU64::new(0) }
     }
 
+    #[inline]
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     pub fn mtime(&self) -> u64 {
         (self.clock.nanos() / NANOS_PER_TICK).wrapping_add(self.offset.load(Relaxed))
     }
@@ -27,6 +32,12 @@ impl Timebase {
     /// The caller wakes the harts, whose timers now expire at another moment.
     pub fn set_mtime(&self, ticks: u64) {
         self.offset.store(ticks.wrapping_sub(self.clock.nanos() / NANOS_PER_TICK), Relaxed);
+    }
+
+    /// The guest time at which `mtime` reaches `ticks`, which lies ahead.
+    pub fn moment(&self, ticks: u64) -> u64 {
+        let tick = (self.clock.nanos() / NANOS_PER_TICK).saturating_add(ticks.saturating_sub(self.mtime()));
+        tick.saturating_mul(NANOS_PER_TICK)
     }
 
     /// How long until `mtime` reaches `ticks`.

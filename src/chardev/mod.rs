@@ -42,6 +42,11 @@ pub trait CharBackend: Send {
         true
     }
 
+    /// Whether anything is at the host's end. A socket or a pseudo-terminal may have no peer.
+    fn has_peer(&self) -> bool {
+        true
+    }
+
     /// Waits until all output has left the process, or the user has asked to quit (see `host::quit`).
     fn flush(&mut self) -> io::Result<()> {
         Ok(())

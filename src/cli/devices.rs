@@ -206,7 +206,7 @@ pub fn no_effect(list: &mut Properties, switches: &[&str], numbers: &[&str]) -> 
     numbers.iter().try_for_each(|key| list.take(key, number).map(drop))
 }
 
-fn only_off(list: &mut Properties, switches: &[&str]) -> Result<()> {
+pub fn only_off(list: &mut Properties, switches: &[&str]) -> Result<()> {
     for key in switches {
         ensure!(list.switch(key)? != Some(true), "{key}=on is not supported; leave it out");
     }

@@ -6,6 +6,7 @@ mod cpu;
 mod devices;
 mod drives;
 mod help;
+mod icount;
 mod log;
 mod machine;
 mod networks;

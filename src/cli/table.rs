@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{cpu, help, machine};
+use super::{cpu, help, icount, machine};
 
 pub struct Flag {
     /// Without a dash.
@@ -75,6 +75,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Disks", devices::DISKS),
     ("Network", devices::NETWORK),
     ("Shared folders", devices::SHARES),
+    ("Repeating a run", REPEATING),
     ("Information", INFORMATION),
     ("Refused", REFUSED),
 ];
@@ -136,6 +137,21 @@ const CONSOLE: &[Flag] = &[
     flag(&["display"], "none", Value(machine::display), "Leave the UART to `-serial` or `-nographic`."),
 ];
 
+const REPEATING: &[Flag] = &[
+    flag(&["icount"], "shift=N[,…]", List(icount::icount), "Deterministic mode: the same inputs give the same run.")
+        .with(&[
+            ("[shift=]N|auto", "An instruction takes 2^N ns, with N from 0 to 10. `auto` is 0."),
+            ("sleep=on|off", "`on` lets idle time pass at the host's pace. Default `off`, which skips it."),
+            ("align=off, rr=off", "No effect."),
+        ]),
+    flag(
+        &["seed"],
+        "N",
+        Value(icount::seed),
+        "Decide the guest's random bytes and, with `-icount`, how harts interleave.",
+    ),
+];
+
 const INFORMATION: &[Flag] = &[
     flag(
         &["d"],
@@ -174,7 +190,7 @@ const REFUSED: &[Flag] = &[
     refused(&["vga", "vnc", "full-screen", "usb"], "the board has no display or USB; use `-nographic`"),
     refused(&["semihosting", "semihosting-config"], "print through the UART, and exit through the test finisher"),
     refused(&["pflash"], "the board has no flash; use `-bios`"),
-    refused(&["icount", "rtc", "seed", "loadvm"], "time and randomness follow the host's, and no state is saved"),
+    refused(&["rtc", "loadvm"], "the date is the host's, and no state is saved"),
     refused(&["daemonize", "pidfile"], "start it in the background from the shell"),
     refused(&["L"], "give `-bios` the file's whole path"),
     refused(&["enable-kvm"], "use `-accel tcg`"),

@@ -195,8 +195,7 @@ impl Hart {
         for new in triggers.watchpoints.iter().filter(|watchpoint| !old.watchpoints.contains(watchpoint)) {
             let pages = new.start.offset().saturating_add(new.len).div_ceil(PAGE_SIZE);
             if pages > PAGES_ONE_BY_ONE {
-                self.core.tlb.flush_machine();
-                self.flush_tlb();
+                self.core.tlb.flush_all_data();
             } else {
                 (0..pages).for_each(|page| self.core.tlb.flush_data(new.start + page * PAGE_SIZE));
             }

@@ -170,6 +170,7 @@ impl Hart {
     fn access_device(&mut self, address: PhysAddr, size: usize, store: Option<u64>) -> Option<u64> {
         self.counters.device_accesses += 1;
         self.attention = true;
+        self.meet_clock();
         // A device can take long, and other harts need not wait for this one meanwhile.
         self.line.set_away(true);
         let result = match store {

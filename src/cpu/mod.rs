@@ -7,7 +7,9 @@ mod execute;
 mod execute_float;
 mod execute_system;
 mod fetch;
+mod kept;
 mod memory;
+mod pace;
 mod pmp;
 mod register;
 mod run;
@@ -23,7 +25,9 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 pub use chain::{Link, Progress, Pulse, TrapLoop};
 pub use debug::{Hit, Trap, TrapSet, Triggers, Watchpoint};
+pub use kept::Translations;
 pub use memory::Access;
+pub use pace::Pace;
 pub use pmp::PmpEntry;
 pub use register::Register;
 pub use run::{SLICE, Stop};
@@ -85,6 +89,8 @@ crate::counters! {
 pub struct Hart {
     pub core: Zeroed<Core>,
     pub counters: Counters,
+    /// Set during the hart's turn in deterministic mode.
+    pub pace: Option<Pace>,
     id: usize,
     platform: Platform,
     line: Arc<HartLine>,
@@ -111,6 +117,7 @@ impl Hart {
         Ok(Self {
             core,
             counters: Counters::default(),
+            pace: None,
             id,
             line: platform.lines[id].clone(),
             platform,

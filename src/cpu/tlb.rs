@@ -164,6 +164,14 @@ impl Tlb {
         }
     }
 
+    pub(super) fn flush_all_data(&mut self) {
+        self.each_filled(|tlb, slot| {
+            if slot < Table::of(Mode::User, Access::Fetch).start {
+                tlb.clear(slot);
+            }
+        });
+    }
+
     pub(super) fn flush_machine(&mut self) {
         self.flush(Lifetime::Machine);
     }

@@ -47,6 +47,7 @@ const BY_PRIORITY: [u64; 6] = [MEI, MSI, MTI, SEI, SSI, STI];
 impl Hart {
     /// Reads `mtime`, and so brings the timer interrupts up to date.
     pub fn read_clock(&mut self) -> u64 {
+        self.tell_time();
         self.now = self.platform.timebase.mtime();
         self.now
     }

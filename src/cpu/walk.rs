@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::kept::{Leaf, Purpose, Translations};
 use super::tlb::Lifetime;
 use super::{Access, Exception, Hart, Mode, Privilege, envcfg, status};
 use crate::bus::{PAGE_SIZE, PhysAddr, Request, VirtAddr};
@@ -72,6 +73,14 @@ pub struct Translation {
     pub lifetime: Lifetime,
 }
 
+impl Translation {
+    #[inline]
+    fn by(Leaf { pte, level, lifetime }: Leaf, address: VirtAddr) -> Self {
+        let address = PhysAddr((pte >> 10) * PAGE_SIZE) + (address.0 & ((1 << shift(level)) - 1));
+        Self { address, readable: pte & R != 0, writable: pte & (W | D) == W | D, executable: pte & X != 0, lifetime }
+    }
+}
+
 /// A point part of the way through a walk.
 #[derive(Clone, Copy, Default)]
 struct Position {
@@ -95,11 +104,18 @@ pub struct Cache {
     epoch: u64,
     /// The local and the global superpages that the TLB may hold pieces of.
     superpages: [FxHashSet<u64>; 2],
+    /// In deterministic mode these take the place of the shortcuts.
+    pub kept: Option<Translations>,
 }
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { shortcuts: Box::new([Shortcut::default(); SHORTCUTS]), epoch: 1, superpages: Default::default() }
+        Self {
+            shortcuts: Box::new([Shortcut::default(); SHORTCUTS]),
+            epoch: 1,
+            superpages: Default::default(),
+            kept: None,
+        }
     }
 }
 
@@ -118,6 +134,11 @@ impl Hart {
             let lifetime = if mode == Mode::Machine { Lifetime::Machine } else { Lifetime::Global };
             let address = PhysAddr(address.0);
             return Ok(Translation { address, readable: true, writable: true, executable: true, lifetime });
+        }
+        if self.walks.kept.is_some()
+            && let Some(translation) = self.recall(address, access, mode)
+        {
+            return Ok(translation);
         }
         let (page_fault, access_fault) = (access.page_fault(address), access.access_fault(address));
         let range = address.0 >> shift(1);
@@ -168,16 +189,35 @@ impl Hart {
                 pte |= needed;
             }
             let lifetime = if global { Lifetime::Global } else { Lifetime::Local };
-            self.remember(address, at, lifetime);
-            let (readable, writable, executable) = (pte & R != 0, pte & (W | D) == W | D, pte & X != 0);
-            return Ok(Translation {
-                address: target + (address.0 & within),
-                readable,
-                writable,
-                executable,
-                lifetime,
-            });
+            let leaf = Leaf { pte: frame << 10 | pte & 0xff, level: at.level, lifetime };
+            self.remember_superpage(address, leaf);
+            match &mut self.walks.kept {
+                Some(kept) => kept.keep(address, Purpose::of(access, mode), leaf),
+                None => {
+                    self.walks.shortcuts[range as usize % SHORTCUTS] =
+                        Shortcut { range, epoch: self.walks.epoch, position: at };
+                }
+            }
+            return Ok(Translation::by(leaf, address));
         }
+    }
+
+    /// The kept translation, if it allows the access as it is. If it does not, it is forgotten.
+    #[inline(never)]
+    fn recall(&mut self, address: VirtAddr, access: Access, mode: Mode) -> Option<Translation> {
+        let purpose = Purpose::of(access, mode);
+        let leaf = self.walks.kept.as_ref()?.find(address, purpose)?;
+        if self.leaf_allows(leaf.pte, access, mode) && (access != Access::Write || leaf.pte & D != 0) {
+            self.remember_superpage(address, leaf);
+            return Some(Translation::by(leaf, address));
+        }
+        self.walks.kept.as_mut()?.forget(address, purpose);
+        if leaf.level == 0 {
+            self.core.tlb.flush_data(address)
+        } else {
+            self.core.tlb.flush_all_data()
+        }
+        None
     }
 
     #[cold]
@@ -208,16 +248,14 @@ impl Hart {
     }
 
     #[inline]
-    fn remember(&mut self, address: VirtAddr, position: Position, lifetime: Lifetime) {
-        if position.level > 0 {
-            if self.walks.superpages[lifetime as usize].len() >= SUPERPAGE_LIMIT {
+    fn remember_superpage(&mut self, address: VirtAddr, Leaf { level, lifetime, .. }: Leaf) {
+        if level > 0 {
+            if self.walks.superpages[lifetime as usize].len() >= SUPERPAGE_LIMIT && self.walks.kept.is_none() {
                 // Not at once: compiled code that waits for this walk relies on its fetch entry.
                 self.line.post(Request::FlushTlb);
             }
-            self.walks.superpages[lifetime as usize].insert(superpage(address, position.level));
+            self.walks.superpages[lifetime as usize].insert(superpage(address, level));
         }
-        let range = address.0 >> shift(1);
-        self.walks.shortcuts[range as usize % SHORTCUTS] = Shortcut { range, epoch: self.walks.epoch, position };
     }
 
     /// The TLB holds one address space, so a switch drops all but the global entries.
@@ -249,9 +287,12 @@ impl Hart {
     fn flush_page(&mut self, address: VirtAddr) {
         self.counters.page_flushes += 1;
         self.walks.epoch += 1;
+        self.walks.kept.iter_mut().for_each(|kept| kept.forget_page(address));
         let sets = &mut self.walks.superpages;
         if (2..5).any(|level| sets.iter().any(|set| set.contains(&superpage(address, level)))) {
-            return self.flush_tlb();
+            self.counters.full_flushes += 1;
+            self.drop_entries(Lifetime::Local);
+            return self.drop_entries(Lifetime::Global);
         }
         let in_superpage = sets[0].remove(&superpage(address, 1)) | sets[1].remove(&superpage(address, 1));
         self.core.tlb.flush_range(address, 1 << shift(in_superpage.into()));
@@ -259,13 +300,18 @@ impl Hart {
 
     pub(super) fn flush_local(&mut self) {
         self.counters.local_flushes += 1;
-        self.drop_entries(Lifetime::Local);
+        self.forget_translations(Lifetime::Local);
     }
 
     pub(super) fn flush_tlb(&mut self) {
         self.counters.full_flushes += 1;
-        self.drop_entries(Lifetime::Local);
-        self.drop_entries(Lifetime::Global);
+        self.forget_translations(Lifetime::Local);
+        self.forget_translations(Lifetime::Global);
+    }
+
+    fn forget_translations(&mut self, lifetime: Lifetime) {
+        self.walks.kept.iter_mut().for_each(|kept| kept.forget_all(lifetime));
+        self.drop_entries(lifetime);
     }
 
     fn drop_entries(&mut self, lifetime: Lifetime) {

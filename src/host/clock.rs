@@ -3,23 +3,27 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::timer::Agenda;
+
 /// Set in `Clock::state` while the clock is paused.
 const PAUSED: u64 = 1 << 63;
 
-/// Follows the host's monotonic clock, less the time spent paused.
+/// Follows the host's monotonic clock, less the time spent paused. A counted clock moves only when it is set.
 #[derive(Debug)]
 pub struct Clock {
     origin: Instant,
     /// Guest time with `PAUSED` set, or else how far guest time lags behind `origin.elapsed()`.
     state: AtomicU64,
     calendar_origin: Duration,
+    /// Only a counted clock has this.
+    agenda: Option<Agenda>,
 }
 
 impl Default for Clock {
     /// A running clock that reads zero.
     fn default() -> Self {
         let calendar_origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { origin: Instant::now(), state: AtomicU64::new(0), calendar_origin }
+        Self { origin: Instant::now(), agenda: None, state: AtomicU64::new(0), calendar_origin }
     }
 }
 
@@ -44,8 +48,36 @@ impl Clock {
 
     /// Lets time go on from where it stopped.
     pub fn resume(&self) {
+        if self.agenda.is_none() {
+            let now = self.nanos();
+            self.state.store(self.host_nanos() - now, Ordering::Release);
+        }
+    }
+
+    /// Makes this a counted clock that reads zero. Its calendar follows guest time.
+    pub fn counted(self) -> Self {
+        Self { state: AtomicU64::new(PAUSED), agenda: Some(Agenda::default()), ..self }
+    }
+
+    /// Sets a clock that is counted or paused.
+    #[inline]
+    pub fn set_nanos(&self, nanos: u64) {
+        self.state.store(nanos | PAUSED, Ordering::Release);
+    }
+
+    pub(super) fn agenda(&self) -> Option<&Agenda> {
+        self.agenda.as_ref()
+    }
+
+    /// When the first timer of a counted clock is due.
+    pub fn next_deadline(&self) -> u64 {
+        self.agenda().map_or(u64::MAX, |agenda| agenda.next.load(Ordering::Relaxed))
+    }
+
+    /// Fires the timers of a counted clock that are due. Returns whether there were any.
+    pub fn fire(&self) -> bool {
         let now = self.nanos();
-        self.state.store(self.host_nanos() - now, Ordering::Release);
+        self.agenda().filter(|_| self.next_deadline() <= now).inspect(|agenda| agenda.fire(now)).is_some()
     }
 
     fn host_nanos(&self) -> u64 {

@@ -1,6 +1,9 @@
 //! Calls a waker when guest time reaches a deadline. It has no thread until it is first set, and never polls while idle.
+//!
+//! On a counted clock it has no thread at all: whoever moves that clock fires its timers.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -28,15 +31,55 @@ struct State {
     dropped: bool,
 }
 
+/// The timers of a counted clock, in the order in which they were made.
+#[derive(Debug)]
+pub(super) struct Agenda {
+    timers: Mutex<Vec<Weak<Shared>>>,
+    pub next: AtomicU64,
+}
+
+impl Default for Agenda {
+    fn default() -> Self {
+        Self { timers: Mutex::default(), next: AtomicU64::new(u64::MAX) }
+    }
+}
+
+impl Agenda {
+    fn timers(&self) -> Vec<Arc<Shared>> {
+        self.timers.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn update(&self) {
+        self.next.store(
+            self.timers().iter().filter_map(|timer| timer.state.lock().deadline).min().unwrap_or(u64::MAX),
+            Relaxed,
+        );
+    }
+
+    pub fn fire(&self, now: u64) {
+        for timer in self.timers() {
+            let due = timer.state.lock().deadline.take_if(|deadline| *deadline <= now);
+            due.inspect(|_| (timer.waker)());
+        }
+        self.update();
+    }
+}
+
 impl Timer {
     pub fn new(clock: Arc<Clock>, waker: Waker) -> Self {
-        Self(Arc::new(Shared { clock, waker, state: Mutex::default(), changed: Condvar::new() }))
+        let shared = Arc::new(Shared { clock, waker, state: Mutex::default(), changed: Condvar::new() });
+        shared.clock.agenda().inspect(|agenda| agenda.timers.lock().push(Arc::downgrade(&shared)));
+        Self(shared)
     }
 
     /// Wakes once, when [`Clock::nanos`] has reached `deadline`. It replaces the earlier deadline.
     pub fn set(&self, deadline: u64) {
         let mut state = self.0.state.lock();
         state.deadline = Some(deadline);
+        if let Some(agenda) = self.0.clock.agenda() {
+            drop(state);
+            return agenda.update();
+        }
         if !std::mem::replace(&mut state.has_thread, true) {
             let shared = self.0.clone();
             super::spawn("timer", move || shared.run());
@@ -46,6 +89,7 @@ impl Timer {
 
     pub fn cancel(&self) {
         self.0.state.lock().deadline = None;
+        self.0.clock.agenda().inspect(|agenda| agenda.update());
     }
 }
 

@@ -6,15 +6,16 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+use super::gate::Gate;
 use super::layout::{self, Window};
 use super::load::Images;
 use super::{Config, backends, pcie};
 use crate::bus::{AddressMap, Device, HartLine, PhysAddr, PowerLine, PowerRequest, Ram, Timebase};
+use crate::chardev::CharBackend;
 use crate::devices::virtio::VirtioMmio;
 use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
 use crate::host::Waker;
 use crate::host::clock::Clock;
-use crate::host::entropy::HostEntropy;
 use crate::net::Networks;
 
 /// How the harts start.
@@ -34,6 +35,7 @@ pub struct Board {
     pub uart: Arc<Mutex<Uart>>,
     pub networks: Networks,
     images: Images,
+    pub(super) gate: Arc<Gate>,
     ram_is_blank: AtomicBool,
     power: PowerLine,
 }
@@ -45,6 +47,7 @@ impl Board {
         lines: &[Arc<HartLine>],
         power: PowerLine,
         quit: Arc<dyn Fn() + Send + Sync>,
+        console: Option<Box<dyn CharBackend>>,
     ) -> Result<Self> {
         config.validate()?;
         assert_eq!(lines.len(), config.harts);
@@ -52,7 +55,9 @@ impl Board {
         let ram = Ram::new(layout::RAM_BASE, config.memory)
             .with_context(|| format!("-m: the host cannot map {} MiB of RAM", config.memory >> 20))?;
         let ram = Arc::new(ram);
-        let clock = Arc::new(Clock::default());
+        let clock = Clock::default();
+        let clock = Arc::new(if config.icount.is_some() { clock.counted() } else { clock });
+        let gate = Gate::new(config, lines[0].clone());
         let timebase = Arc::new(Timebase::new(clock.clone()));
         let mut map = AddressMap::default();
         attach(&mut map, layout::ROM, |_| Ok(images.rom()))?;
@@ -62,7 +67,7 @@ impl Board {
         let irq = |source| Plic::line(&plic, source);
         attach(&mut map, layout::RTC, |waker| Ok(Rtc::new(clock.clone(), irq(layout::RTC_IRQ), waker)))?;
         let mut networks = Networks::new(clock.clone());
-        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &mut networks);
+        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &gate, &mut networks);
         for (slot, kind) in config.slots()?.into_iter().enumerate() {
             let (window, source) = layout::virtio(slot);
             attach(&mut map, window, |waker| {
@@ -73,7 +78,8 @@ impl Board {
         pcie::connect(&mut map, config, &ram, irq, open)?;
         // The console comes last, so that no error finds the terminal raw, input consumed or a log truncated.
         let uart = attach(&mut map, layout::UART, |waker| {
-            Ok(Uart::new(backends::console(&config.serial, quit)?, clock.clone(), irq(layout::UART_IRQ), waker))
+            let console = console.map_or_else(|| backends::console(&config.serial, quit), Ok)?;
+            Ok(Uart::new(gate.console(console), clock.clone(), irq(layout::UART_IRQ), waker))
         })?;
         Ok(Self {
             ram,
@@ -83,6 +89,7 @@ impl Board {
             uart,
             networks,
             images,
+            gate,
             ram_is_blank: AtomicBool::new(true),
             power,
         })
@@ -93,7 +100,9 @@ impl Board {
         self.map.devices().for_each(|device| device.lock().reset());
         // A back end may have had input since before its device was in place.
         self.map.devices().for_each(|device| device.lock().service());
-        if let Err(error) = self.images.load(&self.ram, self.ram_is_blank.swap(false, Relaxed), &mut HostEntropy) {
+        if let Err(error) =
+            self.images.load(&self.ram, self.ram_is_blank.swap(false, Relaxed), &mut *self.gate.entropy())
+        {
             tracing::error!("cannot read the boot images back from the temporary folder: {error}");
             (self.power)(PowerRequest::Off { status: 1 });
         }

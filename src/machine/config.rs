@@ -25,6 +25,10 @@ pub struct Config {
     pub harts: usize,
     pub extensions: Extensions,
     pub engine: Engine,
+    /// Deterministic mode.
+    pub icount: Option<Icount>,
+    /// Decides the guest's random bytes, and in deterministic mode how harts interleave. There the default is 0.
+    pub seed: Option<u64>,
     pub firmware: Firmware,
     pub kernel: Option<Kernel>,
     /// A device tree to use in place of the generated one.
@@ -39,6 +43,15 @@ pub struct Config {
     pub serial: Serial,
     pub mmio_version: MmioVersion,
     pub devices: Vec<Virtio>,
+}
+
+/// How time passes in deterministic mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Icount {
+    /// An instruction takes two to the power of this many nanoseconds.
+    pub shift: u8,
+    /// Whether idle time passes at the host's pace. Otherwise it is skipped.
+    pub sleep: bool,
 }
 
 /// How harts execute. None of this changes what a correct guest sees.
@@ -135,6 +148,8 @@ impl Default for Config {
             harts: 1,
             extensions: Extensions::default(),
             engine: Engine::default(),
+            icount: None,
+            seed: None,
             firmware: Firmware::default(),
             kernel: None,
             dtb: None,
@@ -167,6 +182,7 @@ impl Config {
             "-m: RAM must be whole pages from 1M to 1T, not {} bytes",
             self.memory
         );
+        ensure!(self.icount.is_none_or(|icount| icount.shift <= 10), "-icount: shift must be from 0 to 10");
         ensure!(Self::CODE_LIMIT.contains(&self.engine.code_limit), "-accel: tb-size must be from 1 to 1024 (MiB)");
         self.slots()?;
         self.functions().map(drop)

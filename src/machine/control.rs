@@ -168,6 +168,10 @@ impl Control {
         gate.holds > 0 || !gate.demands.is_empty()
     }
 
+    pub(super) fn has_demands(&self) -> bool {
+        !self.0.gate.lock().demands.is_empty()
+    }
+
     /// Sets the status that the event implies, and tells the listeners.
     pub(super) fn announce(&self, event: Event) {
         let mut gate = self.0.gate.lock();

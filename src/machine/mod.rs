@@ -6,7 +6,9 @@ mod backends;
 mod board;
 mod config;
 mod control;
+mod deterministic;
 mod fdt;
+mod gate;
 mod handoff;
 mod harts;
 pub mod layout;
@@ -15,14 +17,16 @@ mod pcie;
 mod processor;
 mod rom;
 mod stopped;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use board::{Board, Boot};
-pub use config::{Config, Engine, Firmware, Kernel, Place, Serial, Virtio, VirtioKind};
+pub use config::{Config, Engine, Firmware, Icount, Kernel, Place, Serial, Virtio, VirtioKind};
 pub use control::{Control, Ended, Event, Reason, Status, Subscription};
+pub use deterministic::TurnsState;
 pub use load::device_tree;
 pub use stopped::{Judge, Probe, Stopped};
 
@@ -30,7 +34,8 @@ use self::control::Demand;
 use self::harts::Threads;
 use self::processor::{Processor, Surroundings};
 use crate::bus::{HartLine, PowerLine};
-use crate::cpu::{Hart, Platform};
+use crate::chardev::CharBackend;
+use crate::cpu::{Hart, Platform, Translations};
 use crate::isa::Decoder;
 use crate::jit::{self, Compiler, Runner};
 use crate::sbi::Sbi;
@@ -43,13 +48,22 @@ pub struct Machine {
 impl Machine {
     /// Builds the machine, opens its files and resets it. Every mistake in the configuration is reported here.
     pub fn new(config: &Config) -> Result<Self> {
+        Self::build(config, None)
+    }
+
+    /// As [`Self::new`], with the caller's own back end behind the UART.
+    pub fn with_console(config: &Config, console: Box<dyn CharBackend>) -> Result<Self> {
+        Self::build(config, Some(console))
+    }
+
+    fn build(config: &Config, console: Option<Box<dyn CharBackend>>) -> Result<Self> {
         config.validate()?;
         let lines: Arc<[_]> = (0..config.harts).map(|_| Arc::new(HartLine::default())).collect();
         let status = if config.start_paused { Status::Paused(Reason::Reset) } else { Status::Running };
         let control = Control::new(lines.clone(), status);
         let (for_power, for_quit) = (control.clone(), control.clone());
         let power: PowerLine = Arc::new(move |request| for_power.demand(Demand::Power(request)));
-        let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()))?;
+        let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()), console)?;
         let platform = Platform {
             ram: board.ram.clone(),
             map: board.map.clone(),
@@ -60,17 +74,24 @@ impl Machine {
             builtin_sbi: config.firmware == Firmware::BuiltIn,
         };
         let Engine { jit, code_limit, hot, stats, perf_map } = config.engine;
-        let options = jit::Options { code_limit, hot, parallel: config.harts > 1, exact: false, stats, perf_map };
+        let exact = config.icount.is_some();
+        let options = jit::Options { code_limit, hot, parallel: config.harts > 1 && !exact, exact, stats, perf_map };
         let compiler = (jit && jit::supported()).then(|| Compiler::new(&platform, options)).transpose();
         let compiler = compiler.context("cannot set up the compiler; `-accel tcg,jit=off` runs without it")?;
         let processors = (0..config.harts)
             .map(|id| {
                 let mut hart = Hart::new(id, platform.clone()).context("-smp: the host has no memory for the harts")?;
-                Ok(Processor { jit: compiler.clone().map(|compiler| Runner::new(compiler, &mut hart)), hart })
+                hart.set_translations(exact.then(Translations::default));
+                Ok(Processor {
+                    is_muted: false,
+                    jit: compiler.clone().map(|compiler| Runner::new(compiler, &mut hart)),
+                    hart,
+                })
             })
             .collect::<Result<_>>()?;
         let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
-        let threads = Threads::new(config.harts).context("-smp: cannot start a thread for each hart")?;
+        let threads =
+            Threads::new(if exact { 1 } else { config.harts }).context("-smp: cannot start a thread for each hart")?;
         let surroundings = Surroundings { control: control.clone(), sbi, probes: BTreeMap::new() };
         board.clock.pause();
         platform.lines.iter().for_each(|line| line.set_away(true));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::control::Demand;
 use super::{Control, Probe, Reason};
-use crate::cpu::{Hart, Privilege, Stop};
+use crate::cpu::{Hart, Hit, Privilege, Stop};
 use crate::jit::Runner;
 use crate::sbi::Sbi;
 
@@ -14,6 +14,8 @@ pub struct Processor {
     pub hart: Hart,
     /// Without it, the hart only interprets.
     pub jit: Option<Runner>,
+    /// Whether its breakpoints and watchpoints are passed, because it only runs to keep the schedule.
+    pub is_muted: bool,
 }
 
 /// What a running hart needs from the machine.
@@ -34,9 +36,12 @@ impl Processor {
                 Some(jit) => jit.run(hart, limit),
                 None => hart.interpret(limit),
             };
+            if !matches!(stop, Stop::Limit | Stop::Yield | Stop::Idle | Stop::Spin | Stop::Hit) {
+                hart.meet_clock();
+            }
             match stop {
                 Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
-                Stop::Hit => judge(hart, surroundings),
+                Stop::Hit => judge(hart, self.is_muted, surroundings),
                 Stop::Idle if sbi.is_some_and(|sbi| sbi.start_if_asked(hart)) => {}
                 _ => return stop,
             }
@@ -71,14 +76,14 @@ impl Processor {
 }
 
 /// Shows a hit to each probe that asked for it, and goes past it unless one of them objects.
-fn judge(hart: &mut Hart, Surroundings { control, probes, .. }: &Surroundings) {
+fn judge(hart: &mut Hart, is_muted: bool, Surroundings { control, probes, .. }: &Surroundings) {
     let (hit, mut objector) = (hart.hit(), None);
     for (&name, probe) in probes.iter().filter(|(_, probe)| probe.triggers.cover(&hit)) {
         if (probe.judge)(hart, hit) {
             objector.get_or_insert(name);
         }
     }
-    match objector {
+    match objector.filter(|_| !is_muted || !matches!(hit, Hit::Breakpoint(_) | Hit::Access(_))) {
         Some(probe) => control.demand(Demand::Pause(Reason::Hit { hart: hart.id(), hit, probe })),
         // A judge may put the hart to sleep until its next interrupt.
         None if hart.core.state.waiting => {}

@@ -1,10 +1,13 @@
 //! The machine as plain data, which it is whenever its harts do not run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::control::Demand;
+use super::deterministic::Alarm;
 use super::processor::{Processor, Surroundings};
+use super::turns::{Goal, Turn, Turns};
 use super::{Board, Boot, Config, Control, Event, Reason, Status};
 use crate::bus::PowerRequest;
 use crate::cpu::{Hart, Hit, SLICE, Stop, Triggers};
@@ -35,8 +38,11 @@ impl Probe {
 pub struct Stopped {
     board: Board,
     config: Config,
-    processors: Vec<Processor>,
-    surroundings: Arc<Surroundings>,
+    pub(super) processors: Vec<Processor>,
+    pub(super) surroundings: Arc<Surroundings>,
+    /// The scheduler, in deterministic mode.
+    pub(super) turns: Option<Turns>,
+    pub(super) alarms: BTreeMap<&'static str, Alarm>,
     /// The harts that run when the machine does, as a bit mask.
     chosen: u64,
     /// Whether the harts have yet to be told of a change to the probes.
@@ -45,7 +51,17 @@ pub struct Stopped {
 
 impl Stopped {
     pub(super) fn new(board: Board, config: Config, processors: Vec<Processor>, surroundings: Surroundings) -> Self {
-        Self { board, config, processors, surroundings: Arc::new(surroundings), chosen: !0, probes_changed: false }
+        let turns = config.icount.map(|icount| Turns::new(icount, config.seed.unwrap_or(0), &board));
+        Self {
+            turns,
+            alarms: BTreeMap::new(),
+            board,
+            config,
+            processors,
+            surroundings: Arc::new(surroundings),
+            chosen: !0,
+            probes_changed: false,
+        }
     }
 
     pub fn board(&self) -> &Board {
@@ -102,6 +118,8 @@ impl Stopped {
     }
 
     /// As [`Self::resume`], for the harts in a bit mask. A mask without any of them stands for all.
+    ///
+    /// In deterministic mode the others keep their turns, but pass their breakpoints and watchpoints.
     pub fn resume_only(&mut self, harts: u64) {
         self.chosen = if harts.trailing_zeros() as usize >= self.processors.len() { !0 } else { harts };
         if matches!(self.status(), Status::Paused(reason) if reason != Reason::Shutdown) {
@@ -110,13 +128,17 @@ impl Stopped {
     }
 
     /// Executes one instruction on one hart, with interrupts held back. An exception ends at its handler's start.
+    /// In deterministic mode the schedule goes on until then, with its interrupts.
     ///
     /// Returns false if the step did more: a probe paused the machine, or the guest reset it or turned it off.
     pub fn step(&mut self, hart: usize) -> bool {
         if self.is_off() {
             return false;
         }
-        self.in_guest_time(|machine| machine.processors[hart].step(&machine.surroundings));
+        match self.turns {
+            Some(_) => self.step_in_turn(hart),
+            None => self.in_guest_time(|machine| machine.processors[hart].step(&machine.surroundings)),
+        }
         !self.settle()
     }
 
@@ -124,6 +146,11 @@ impl Stopped {
     pub fn run_briefly(&mut self) -> bool {
         if self.is_off() {
             return false;
+        }
+        if self.turns.is_some() {
+            self.take_turns(!0, Goal { instructions: self.instructions() + SLICE, on_loan: true, ..Goal::NONE });
+            self.settle();
+            return true;
         }
         self.in_guest_time(|machine| {
             let mut idle = true;
@@ -141,7 +168,7 @@ impl Stopped {
         true
     }
 
-    fn is_off(&self) -> bool {
+    pub(super) fn is_off(&self) -> bool {
         matches!(self.status(), Status::Paused(Reason::Shutdown) | Status::Ended(_))
     }
 
@@ -164,12 +191,15 @@ impl Stopped {
     pub(super) fn run(&mut self, scheduler: impl FnOnce(&mut Vec<Processor>, u64, &Arc<Surroundings>)) {
         self.settle();
         if self.status() == Status::Running && !self.surroundings.control.must_stop() {
-            self.in_guest_time(|machine| scheduler(&mut machine.processors, machine.chosen, &machine.surroundings));
+            match self.turns {
+                Some(_) => _ = self.take_turns(self.chosen, Goal::NONE),
+                None => self.in_guest_time(|it| scheduler(&mut it.processors, it.chosen, &it.surroundings)),
+            }
             self.settle();
         }
     }
 
-    fn in_guest_time(&mut self, execute: impl FnOnce(&mut Self)) {
+    pub(super) fn in_guest_time(&mut self, execute: impl FnOnce(&mut Self)) {
         if std::mem::take(&mut self.probes_changed) {
             let triggers: Arc<[_]> = self.surroundings.probes.values().map(|probe| probe.triggers.clone()).collect();
             self.processors.iter_mut().for_each(|processor| processor.hart.set_triggers(triggers.clone()));
@@ -222,6 +252,7 @@ impl Stopped {
 
     pub(super) fn power_on(&mut self) {
         let boot = self.board.reset();
+        self.turns.iter_mut().for_each(|turns| turns.turn = Turn::default());
         for Processor { hart, .. } in &mut self.processors {
             match (boot, &self.surroundings.sbi) {
                 (Boot::Sbi { entry, fdt }, Some(sbi)) => {

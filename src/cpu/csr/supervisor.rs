@@ -33,7 +33,10 @@ pub const CSRS: &[Csr] = &[
             let state = &mut hart.core.state;
             replace_bits(&mut state.mip, state.mideleg & interrupt::SSI, value);
         }),
-    field!("stimecmp", stimecmp, !0).allowed(timer_granted),
+    Csr::new("stimecmp").allowed(timer_granted).read(|hart, _| hart.core.state.stimecmp).write(|hart, _, value| {
+        hart.core.state.stimecmp = value;
+        hart.meet_clock();
+    }),
     Csr::new("satp")
         .allowed(|hart, _| hart.core.state.supervises(status::TVM))
         .read(|hart, _| hart.core.state.satp)
