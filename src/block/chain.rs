@@ -82,8 +82,12 @@ impl Link {
             }
             _ => error,
         })?;
-        let dependency =
-            Dependency { path: std::path::absolute(&path)?, file: Arc::new(file.try_clone()?), written: writable };
+        let dependency = Dependency {
+            path: std::path::absolute(&path)?,
+            file: Arc::new(file.try_clone()?),
+            written: writable,
+            marks: Vec::new(),
+        };
         let file = Box::new(HostFile::new(file, options.cache != Cache::Unsafe));
         if !options.no_locking {
             file.claim(writable)?;

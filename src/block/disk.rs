@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::overlay::Overlay;
-use super::{Buffer, Format, Properties, SECTOR_SIZE, Storage, chain};
-use crate::state::{Dependency, Loader, Saver, Stateful, Value};
+use super::{Buffer, Format, Marks, Properties, SECTOR_SIZE, Storage, chain};
+use crate::host::entropy::{Entropy, HostEntropy};
+use crate::state::{self, Dependency, Loader, Marking, Saver, Stateful, Value};
 
 /// When writes become durable. All modes go through the host's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -155,16 +156,40 @@ impl Storage for Disk {
     }
 }
 
+/// The writes of a temporary disk go into the snapshot. Those to an image stay there, and the image gets a mark.
 impl Stateful for Disk {
     fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
         self.settle()?;
-        saver.dependencies.iter_mut().for_each(|all| all.extend(self.files.iter().cloned()));
-        self.image.save(saver)
+        let (mut files, mut mark) = (self.files.clone(), None);
+        if let Some(marks) = self.image.marks().filter(|_| files[0].written) {
+            let named = || format!("disk image {}", self.path.display());
+            if let Some(marking) = saver.marking {
+                mark = remark(marks, marking).with_context(named)?;
+            }
+            files[0].marks = marks.names().with_context(named)?;
+        }
+        saver.dependencies.iter_mut().for_each(|all| all.append(&mut files));
+        Ok(state::record([("mark", state::encode(&mark)?), ("writes", self.image.save(saver)?)]))
     }
 
     fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
-        let has_overlay = self.image.changes().is_some();
-        ensure!(has_overlay || value.is_null(), "{} was a temporary disk; give it snapshot=on", self.path.display());
-        self.image.restore(value, loader)
+        let (mark, writes): (Option<String>, _) = (state::get(value, "mark")?, state::field(value, "writes")?);
+        let (path, has_overlay) = (self.path.display(), self.image.changes().is_some());
+        ensure!(has_overlay || writes.is_null(), "{path} was a temporary disk; give it snapshot=on");
+        if let Some((marks, mark)) = self.image.marks().zip(mark).filter(|_| self.files[0].written) {
+            marks.revert(&mark).with_context(|| format!("disk image {path}"))?;
+        }
+        self.image.restore(writes, loader)
     }
+}
+
+/// Returns the new mark. Its name is one that no other disk or snapshot has.
+fn remark(marks: &mut dyn Marks, Marking { prefix, keep, add }: &Marking) -> io::Result<Option<String>> {
+    for name in marks.names()?.iter().filter(|name| name.starts_with(prefix) && !keep.contains(name)) {
+        marks.remove(name)?;
+    }
+    let mut random = [0; 8];
+    HostEntropy.fill(&mut random);
+    let name = format!("{prefix}{:016x}", u64::from_le_bytes(random));
+    add.then(|| marks.add(&name).map(|()| name)).transpose()
 }

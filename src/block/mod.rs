@@ -13,6 +13,7 @@ mod tests;
 
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 
 pub use disk::{Cache, Disk, DiskOptions, OpenError};
 pub use format::Format;
@@ -62,6 +63,30 @@ pub trait Storage: Stateful + Send {
     fn changes(&self) -> Option<Vec<Range<u64>>> {
         None
     }
+
+    /// Only an image whose format can keep earlier states has these.
+    fn marks(&mut self) -> Option<&mut dyn Marks> {
+        None
+    }
+}
+
+/// Named states that a writable image keeps, besides the present one. Each call is durable.
+pub trait Marks {
+    fn names(&mut self) -> io::Result<Vec<String>>;
+
+    /// Keeps the present state.
+    fn add(&mut self, name: &str) -> io::Result<()>;
+
+    /// Undoes all writes since then. The mark stays.
+    fn revert(&mut self, name: &str) -> io::Result<()>;
+
+    fn remove(&mut self, name: &str) -> io::Result<()>;
+}
+
+/// The image and its backing files. It changes none of them.
+pub fn files(options: &DiskOptions) -> Result<Vec<PathBuf>, OpenError> {
+    let (_, files) = chain::open(options, false).map_err(|cause| OpenError { path: options.path.clone(), cause })?;
+    Ok(files.into_iter().map(|file| file.path).collect())
 }
 
 /// Covers a range with zeros by ordinary writes.

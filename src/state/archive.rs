@@ -36,6 +36,7 @@ pub struct ArchiveWriter {
     len: u64,
     /// Where the bytes start that the host has not been asked to write out.
     behind: u64,
+    pieces: Vec<Piece>,
 }
 
 impl ArchiveWriter {
@@ -51,19 +52,25 @@ impl ArchiveWriter {
         let file = tempfile::Builder::new().prefix(".hartwell-").tempfile_in(folder)?;
         let mut file = BufWriter::with_capacity(1 << 20, file);
         file.write_all(&[0; HEADER_SIZE])?;
-        Ok(Self { file, path, len: HEADER_SIZE as u64, behind: 0 })
+        Ok(Self { file, path, len: HEADER_SIZE as u64, behind: 0, pieces: Vec::new() })
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> io::Result<Piece> {
         let piece = Piece { offset: self.len, len: bytes.len() as u64, crc: crc32fast::hash(bytes) };
         self.file.write_all(bytes)?;
         self.len += piece.len;
+        self.pieces.push(piece);
         let written = self.len - self.file.buffer().len() as u64;
         if written - self.behind >= WRITE_BEHIND {
             writeback::start(self.file.get_ref().as_file(), self.behind);
             self.behind = written;
         }
         Ok(piece)
+    }
+
+    /// All that have been put so far.
+    pub fn pieces(&self) -> Vec<Piece> {
+        self.pieces.clone()
     }
 
     /// Makes the file durable, and then gives it its name.
@@ -117,8 +124,10 @@ impl Archive {
         Ok((archive, manifest))
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    /// Removes a file that is an archive, however damaged.
+    pub fn remove(path: &Path) -> Result<()> {
+        ensure!(starts_as_archive(&open(path)?)?, "it is not a snapshot, so it is left alone");
+        Ok(std::fs::remove_file(path)?)
     }
 
     pub fn size(&self) -> u64 {

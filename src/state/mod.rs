@@ -56,6 +56,18 @@ pub struct Dependency {
     pub file: Arc<File>,
     /// Whether the guest's writes go to it.
     pub written: bool,
+    /// The earlier states that a written image can go back to, oldest first.
+    pub marks: Vec<String>,
+}
+
+/// What is to become of the marks that written images have for one snapshot file.
+pub struct Marking {
+    /// How the names of those marks start.
+    pub prefix: String,
+    /// Any others of them are removed.
+    pub keep: Vec<String>,
+    /// Whether the present state gets one.
+    pub add: bool,
 }
 
 /// What a part needs for the state of its back end. The default leaves back ends out.
@@ -65,6 +77,7 @@ pub struct Saver<'a> {
     pub archive: Option<&'a mut ArchiveWriter>,
     /// `None` leaves back ends out.
     pub dependencies: Option<Vec<Dependency>>,
+    pub marking: Option<&'a Marking>,
 }
 
 impl Saver<'_> {

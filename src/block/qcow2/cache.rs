@@ -75,6 +75,10 @@ impl TableCache {
         }
     }
 
+    pub fn forget_all(&mut self) {
+        self.clean.clear();
+    }
+
     fn split(&self, offset: u64) -> (u64, usize) {
         let within = offset & (self.slice_size - 1);
         (offset - within, within as usize)

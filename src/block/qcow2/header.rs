@@ -12,7 +12,10 @@ use crate::block::file::Medium;
 use crate::block::format::{QCOW_MAGIC, named_by_header};
 
 /// Where the fields are that a writer changes. `refcount_table_clusters` follows the table's offset.
+pub const L1_TABLE_OFFSET: u64 = 40;
 pub const REFCOUNT_TABLE_OFFSET: u64 = 48;
+/// `snapshots_offset` follows it.
+pub const NB_SNAPSHOTS: u64 = 60;
 pub const INCOMPATIBLE_FEATURES: u64 = 72;
 pub const AUTOCLEAR_FEATURES: u64 = 88;
 
@@ -34,7 +37,7 @@ pub const V3_HEADER_LENGTH: u64 = 104;
 /// The limits are QEMU's.
 pub const MAX_L1_BYTES: u64 = 32 << 20;
 pub const MAX_REFCOUNT_TABLE_BYTES: u64 = 8 << 20;
-const MAX_SNAPSHOTS: u64 = 65536;
+pub const MAX_SNAPSHOTS: u64 = 65536;
 const MAX_BACKING_NAME: u64 = 1023;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,9 +110,9 @@ impl Header {
             backing: read_backing(file, header_length..1 << cluster_bits, table(field(8, 8), field(16, 4)))?,
             cluster_bits,
             size: field(24, 8) / SECTOR_SIZE * SECTOR_SIZE,
-            l1_table: table(field(40, 8), field(36, 4) * 8),
+            l1_table: table(field(L1_TABLE_OFFSET, 8), field(36, 4) * 8),
             refcount_table: table(field(REFCOUNT_TABLE_OFFSET, 8), field(56, 4) << cluster_bits),
-            nb_snapshots: field(60, 4),
+            nb_snapshots: field(NB_SNAPSHOTS, 4),
             snapshots_offset: field(64, 8),
             incompatible_features,
             autoclear_features: field(AUTOCLEAR_FEATURES, 8),

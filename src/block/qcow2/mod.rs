@@ -10,6 +10,7 @@ mod entry;
 mod header;
 mod read;
 mod refcount;
+mod snapshots;
 mod survey;
 mod write;
 
@@ -25,7 +26,7 @@ use survey::Survey;
 use write::Clear;
 
 use super::file::Medium;
-use super::{Buffer, Properties, Storage};
+use super::{Buffer, Marks, Properties, Storage};
 
 pub struct Qcow2 {
     file: Box<dyn Medium>,
@@ -116,6 +117,10 @@ impl Storage for Qcow2 {
         self.flush()?;
         self.refcounts.write_back(&mut *self.file)?;
         self.file.sync()
+    }
+
+    fn marks(&mut self) -> Option<&mut dyn Marks> {
+        self.takes_snapshots().then_some(self)
     }
 }
 

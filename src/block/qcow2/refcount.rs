@@ -133,6 +133,15 @@ impl Refcounts {
         Ok(())
     }
 
+    /// Gives a cluster that is in use one more reference.
+    pub fn raise(&mut self, file: &dyn Medium, cluster: u64) -> io::Result<()> {
+        match self.get(file, cluster)? {
+            0 => Err(damaged("a cluster in use has a refcount of zero")),
+            count if count == self.width.max() => Err(io::Error::other("a cluster has too many references")),
+            count => self.set(file, cluster, count + 1),
+        }
+    }
+
     /// Drops a reference to each cluster, at the next `apply_releases`.
     pub fn release(&mut self, clusters: Range<u64>) {
         self.released.extend(clusters);
@@ -210,7 +219,7 @@ impl Refcounts {
         Ok((block + index / per_word * 8, index % per_word))
     }
 
-    fn get(&mut self, file: &dyn Medium, cluster: u64) -> io::Result<u64> {
+    pub fn get(&mut self, file: &dyn Medium, cluster: u64) -> io::Result<u64> {
         let (offset, index) = self.locate(cluster)?;
         Ok(self.width.get(self.blocks.get(file, offset)?, index))
     }

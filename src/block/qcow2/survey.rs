@@ -7,16 +7,14 @@ use std::io;
 use std::ops::Range;
 
 use super::entry::{Entry, Pointer, Standard};
-use super::header::{Header, MAX_L1_BYTES};
+use super::header::Header;
 use super::refcount::Width;
-use super::{big_endian, cut_off, damaged};
+use super::{cut_off, damaged, snapshots};
 use crate::block::SECTOR_SIZE;
 use crate::block::file::Medium;
 
 /// The most clusters whose references are counted in memory, at four bytes each.
 const MAX_RECOUNTED: u64 = 1 << 26;
-/// The fixed part of an entry in the snapshot table.
-const SNAPSHOT_HEADER: u64 = 40;
 
 pub struct Survey {
     pub file_len: u64,
@@ -108,9 +106,9 @@ impl Survey {
 
         // A cluster counts once for each L1 table that leads to it, even through the same L2 table.
         let mut shares = BTreeMap::<u64, u32>::new();
-        let (snapshot_table, l1_tables) = self.read_snapshots(file, header)?;
+        let (snapshot_table, snapshots) = snapshots::read_table(file, header)?;
         counts.add(header.clusters(snapshot_table), 1)?;
-        for l1_table in l1_tables {
+        for snapshots::Snapshot { l1_table, .. } in snapshots {
             if counts.add(header.clusters(l1_table.clone()), 1)? {
                 return Err(damaged("a snapshot's L1 table overlaps another table"));
             }
@@ -132,28 +130,6 @@ impl Survey {
         shares.into_iter().try_for_each(|(offset, times)| add_l2(offset, times, None))?;
         self.l2_tables.iter().try_for_each(|&(_, table)| add_l2(table.offset, 1, Some(table)))?;
         Ok(counts.counts)
-    }
-
-    /// Where the snapshot table is, and where the L1 table of each snapshot is.
-    fn read_snapshots(&self, file: &dyn Medium, header: &Header) -> io::Result<(Range<u64>, Vec<Range<u64>>)> {
-        let start = if header.nb_snapshots == 0 { 0 } else { header.snapshots_offset };
-        let (mut table, mut l1_tables) = (start..start, Vec::new());
-        self.check_place(header, "its snapshot table", &table)?;
-        for _ in 0..header.nb_snapshots {
-            let entry = table.end.next_multiple_of(8);
-            let bytes = file.read_bytes(entry, SNAPSHOT_HEADER)?;
-            let [l1_offset, l1_size, id_size, name_size, extra_size] =
-                [0..8, 8..12, 12..14, 14..16, 36..40].map(|field| big_endian(&bytes[field]));
-            table.end = entry + SNAPSHOT_HEADER + extra_size + id_size + name_size;
-            self.check_place(header, "its snapshot table", &table)?;
-            if l1_size * 8 > MAX_L1_BYTES {
-                return Err(damaged("a snapshot's L1 table is larger than 32 MiB"));
-            }
-            let l1_table = l1_offset..l1_offset.saturating_add(l1_size * 8);
-            self.check_place(header, "a snapshot's L1 table", &l1_table)?;
-            l1_tables.push(l1_table);
-        }
-        Ok((table, l1_tables))
     }
 }
 
@@ -184,7 +160,7 @@ fn read_table(file: &dyn Medium, bytes: Range<u64>) -> io::Result<Vec<u64>> {
 }
 
 /// The L2 tables that an L1 table has, each with its index.
-fn read_l1(file: &dyn Medium, header: &Header, bytes: Range<u64>) -> io::Result<Vec<(u64, Pointer)>> {
+pub fn read_l1(file: &dyn Medium, header: &Header, bytes: Range<u64>) -> io::Result<Vec<(u64, Pointer)>> {
     let mut tables = Vec::new();
     for (index, entry) in (0..).zip(read_table(file, bytes)?) {
         tables.extend(Pointer::decode(entry, header)?.map(|table| (index, table)));
@@ -192,7 +168,7 @@ fn read_l1(file: &dyn Medium, header: &Header, bytes: Range<u64>) -> io::Result<
     Ok(tables)
 }
 
-fn read_l2(file: &dyn Medium, header: &Header, offset: u64) -> io::Result<Vec<Entry>> {
+pub fn read_l2(file: &dyn Medium, header: &Header, offset: u64) -> io::Result<Vec<Entry>> {
     let bytes = file.read_bytes(offset, header.cluster_size())?;
     bytes.chunks(header.l2_entry_size() as usize).map(|entry| Entry::decode(entry, header)).collect()
 }

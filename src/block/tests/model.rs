@@ -181,6 +181,41 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn marks_keep_their_states_as_qemu_sees_them((options, history) in layouts(), operations in operations()) {
+        let folder = Folder::new();
+        let mut model = make_image(&folder, &options, history);
+        let (mut image, _) = chain::open(&folder.options("disk"), true).unwrap();
+        prop_assume!(image.marks().is_some());
+        let mut parts = operations.chunks(operations.len() / 5);
+        let mut change = |image: &mut dyn Storage, model: &mut [u8]| {
+            parts.next().unwrap().iter().for_each(|operation| operation.apply(image, model, || ()).unwrap());
+        };
+        let mut kept = Vec::new();
+        for name in ["a", "b"] {
+            change(&mut *image, &mut model);
+            image.marks().unwrap().add(name).unwrap();
+            kept.push(model.clone());
+        }
+        for (name, state) in [("a", 0), ("a", 0), ("b", 1)] {
+            image.marks().unwrap().revert(name).unwrap();
+            model.clone_from(&kept[state]);
+            assert_sectors_from(&read_all(&mut *image), &[&model]);
+            change(&mut *image, &mut model);
+        }
+        image.marks().unwrap().remove("a").unwrap();
+        drop(image);
+        folder.check("disk", &[CLEAN]);
+        assert_sectors_from(&folder.convert("-l b disk"), &[&kept[1]]);
+        chain::open(&folder.options("disk"), true).unwrap().0.marks().unwrap().remove("b").unwrap();
+        folder.check("disk", &[CLEAN]);
+        assert_sectors_from(&folder.convert("disk"), &[&model]);
+    }
+}
+
+proptest! {
     #![proptest_config(seeded(4))]
 
     #[test]
