@@ -7,6 +7,8 @@ mod contents;
 mod guest;
 mod image;
 mod network;
+mod pci;
+mod share;
 mod tracing;
 
 const HARTWELL: &str = env!("CARGO_BIN_EXE_hartwell");

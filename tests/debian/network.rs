@@ -2,7 +2,10 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
 use std::thread;
+use std::time::Duration;
 
 use crate::guest::Guest;
 
@@ -44,4 +47,46 @@ fn the_guest_gets_a_lease_resolves_a_name_and_talks_to_the_host() {
     // The guest's kernel may still be sending when `cat` ends, so the guest has to outlive the server.
     guest.run(&format!("while ss -Htn state fin-wait-1 dport = {port} | grep -q .; do sleep 0.1; done"));
     server.join().unwrap();
+}
+
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
+const CARD_UP: &str =
+    "modprobe -a virtio_pci virtio_net && ip address add 10.0.2.15/24 dev $(card) && ip link set $(card) up";
+
+/// A shell whose one card is up.
+fn connected(nic: &str) -> Guest {
+    let mut guest = Guest::shell(&["-nic", nic]);
+    guest.run(&format!("card() {{ ls /sys/class/net | grep ^e; }}; {CARD_UP}"));
+    guest
+}
+
+#[test]
+fn large_datagrams_go_out_and_come_back() {
+    let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+    server.set_read_timeout(PATIENCE).unwrap();
+    let port = server.local_addr().unwrap().port();
+    let mut guest = connected("user");
+    guest.run("head -c 20000 /dev/urandom >sent");
+    guest.send(&format!("bash -c 'exec 3<>/dev/udp/10.0.2.2/{port}; cat sent >&3; dd bs=64k count=1 <&3 >back'\n"));
+    let mut datagram = [0; 30_000];
+    let (len, client) = server.recv_from(&mut datagram).unwrap();
+    server.send_to(&datagram[..len], client).unwrap();
+    guest.run("cmp sent back");
+}
+
+#[test]
+fn a_tap_descriptor_carries_the_cards_frames() {
+    let (ours, theirs) = UnixDatagram::pair().unwrap();
+    ours.set_read_timeout(PATIENCE).unwrap();
+    rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty()).unwrap();
+    let mut guest = connected(&format!("tap,fd={},mac=02:00:00:00:00:01", theirs.as_raw_fd()));
+    let (card, peer) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
+    let arp = |operation| [8, 6, 0, 1, 8, 0, 6, 4, 0, operation];
+    let (guest_ip, peer_ip) = ([10, 0, 2, 15], [10, 0, 2, 9]);
+    ours.send(&[&[0xff; 6][..], &peer, &arp(1), &peer, &peer_ip, &[0; 6], &guest_ip].concat()).unwrap();
+    let reply = [&peer[..], &card, &arp(2), &card, &guest_ip, &peer, &peer_ip].concat();
+    let mut frame = [0; 2000];
+    // The guest also announces itself over IPv6.
+    while ours.recv(&mut frame).map(|len| frame[..len] != reply).unwrap() {}
+    assert!(guest.run("ip neighbour show 10.0.2.9").contains("02:00:00:00:00:02"));
 }
