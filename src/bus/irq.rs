@@ -61,7 +61,8 @@ pub struct HartLine {
     requests: AtomicU32,
     away: AtomicBool,
     /// Whether anything has changed since the last sleep ended.
-    changed: Mutex<bool>,
+    changed: AtomicBool,
+    sleeper: Mutex<()>,
     on_change: Condvar,
 }
 
@@ -125,16 +126,22 @@ impl HartLine {
 
     /// Ends the current sleep, or else the next one.
     pub fn wake(&self) {
-        *self.changed.lock() = true;
+        self.changed.store(true, SeqCst);
+        drop(self.sleeper.lock());
         self.on_change.notify_one();
+    }
+
+    /// Whether [`Self::sleep`] would return at once.
+    pub fn has_changed(&self) -> bool {
+        self.changed.load(SeqCst)
     }
 
     /// Blocks until something has changed since the last sleep, or for `limit`. It may return early.
     pub fn sleep(&self, limit: Duration) {
-        let mut changed = self.changed.lock();
-        if !*changed {
-            self.on_change.wait_for(&mut changed, limit);
+        let mut sleeper = self.sleeper.lock();
+        if !self.has_changed() && !limit.is_zero() {
+            self.on_change.wait_for(&mut sleeper, limit);
         }
-        *changed = false;
+        self.changed.store(false, SeqCst);
     }
 }

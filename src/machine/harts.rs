@@ -3,11 +3,15 @@
 use std::io;
 use std::sync::Arc;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::processor::{Processor, Surroundings};
 use crate::cpu::{Hart, SLICE, Stop};
+
+/// Waking a thread takes a good part of this, so a hart whose sleeps have been shorter polls for so long first.
+const BRIEF: Duration = Duration::from_micros(250);
 
 pub struct Threads {
     /// One for each hart but the first, which runs on the calling thread.
@@ -60,6 +64,8 @@ impl Threads {
 
 fn run(processor: &mut Processor, surroundings: &Surroundings, crowded: bool) {
     processor.hart.line().set_away(false);
+    // A bit for each of the last sleeps.
+    let mut brief_sleeps = 0u8;
     let mut limit = processor.hart.core.state.steps;
     loop {
         let stop = processor.run(limit, surroundings);
@@ -71,16 +77,25 @@ fn run(processor: &mut Processor, surroundings: &Surroundings, crowded: bool) {
             }
             Stop::Yield if surroundings.control.must_stop() => break,
             Stop::Spin if crowded => thread::yield_now(),
-            Stop::Idle => sleep(hart),
+            Stop::Idle => {
+                let poll = !crowded && brief_sleeps & 0xf != 0;
+                brief_sleeps = brief_sleeps << 1 | u8::from(sleep(hart, poll) < BRIEF);
+            }
             _ => {}
         }
     }
     processor.hart.line().set_away(true);
 }
 
-fn sleep(hart: &mut Hart) {
+/// Returns how long it was.
+fn sleep(hart: &mut Hart, poll: bool) -> Duration {
     hart.line().set_away(true);
+    let (start, patience) = (Instant::now(), hart.until_timer().min(BRIEF));
+    while poll && !hart.line().has_changed() && start.elapsed() < patience {
+        std::hint::spin_loop();
+    }
     hart.line().sleep(hart.until_timer());
     hart.line().set_away(false);
     hart.read_clock();
+    start.elapsed()
 }
