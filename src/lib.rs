@@ -11,6 +11,7 @@ pub mod cpu;
 pub mod devices;
 pub mod float;
 pub mod formats;
+pub mod hang;
 pub mod host;
 pub mod image;
 pub mod inspect;

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["sbi"],
     &["machine"],
     &["inspect"],
-    &["commands"],
+    &["commands", "hang"],
     &["gdb", "monitor", "script", "image"],
     &["cli"],
 ];

@@ -8,9 +8,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::Launch;
 use super::log::STRACE;
+use crate::formats::debug::DebugFile;
+use crate::hang::{Names, Watchdog};
 use crate::host::quit;
 use crate::inspect::{Linux, Strace};
-use crate::machine::{self, Control, Firmware, Machine};
+use crate::machine::{self, Control, Firmware, Machine, Stopped};
 
 /// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -36,6 +38,11 @@ pub fn run(Launch { config, log, dump_dtb, vmlinux, strace, warnings }: &Launch)
     let sink = |line: &str| tracing::info!(target: STRACE, "{line}");
     let start = |name| control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));
     let _strace = strace.as_deref().map(start).transpose()?.transpose().context("-strace: cannot start a thread")?;
+    let vmlinux = vmlinux.clone();
+    let names = move |machine: &Stopped| {
+        Names::new(machine, vmlinux.iter().filter_map(|path| DebugFile::open(path).ok()).map(Arc::new))
+    };
+    let _watchdog = control.with(|machine| Watchdog::start(machine, names))?.context("cannot start a thread")?;
     machine.run()
 }
 

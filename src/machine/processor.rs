@@ -43,7 +43,10 @@ impl Processor {
                 Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
                 Stop::Hit => judge(hart, self.is_muted, surroundings),
                 Stop::Idle if sbi.is_some_and(|sbi| sbi.start_if_asked(hart)) => {}
-                _ => return stop,
+                _ => {
+                    hart.show_progress();
+                    return stop;
+                }
             }
         }
     }

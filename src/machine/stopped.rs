@@ -94,6 +94,11 @@ impl Stopped {
         &mut self.processors[id].hart
     }
 
+    /// Whether the built-in SBI has been asked to start a hart, which has yet to notice.
+    pub fn is_starting(&self, id: usize) -> bool {
+        self.surroundings.sbi.as_ref().is_some_and(|sbi| sbi.is_starting(id))
+    }
+
     pub fn probe(&self, name: &str) -> Option<&Probe> {
         self.surroundings.probes.get(name)
     }

@@ -91,6 +91,10 @@ impl Sbi {
         self.harts.lock()[hart.id()] = Status::Stopped;
     }
 
+    pub fn is_starting(&self, hart: usize) -> bool {
+        matches!(self.harts.lock()[hart], Status::StartPending { .. })
+    }
+
     /// Starts an idle hart, if another has asked for that.
     pub fn start_if_asked(&self, hart: &mut Hart) -> bool {
         let status = &mut self.harts.lock()[hart.id()];

@@ -96,6 +96,17 @@ impl Plic {
         IrqLine::new(move |level| plic.lock().drive(1 << source, level))
     }
 
+    /// Each source that a context enables, and what keeps it from interrupting, if anything does.
+    pub fn enabled_sources(&self, context: usize) -> Vec<(u32, Option<&'static str>)> {
+        let (state, Context { enabled, threshold }) = (&self.state, &self.state.contexts[context]);
+        let obstacle = |source: u32| match state.claimed >> source & 1 {
+            _ if state.priorities[source as usize] <= *threshold => Some("has no priority above the threshold"),
+            0 => None,
+            _ => Some("was claimed and never completed"),
+        };
+        (1..=Self::SOURCES).filter(|source| enabled >> source & 1 != 0).map(|it| (it, obstacle(it))).collect()
+    }
+
     fn drive(&mut self, source: Sources, level: bool) {
         let state = &mut self.state;
         if !level {

@@ -218,6 +218,10 @@ impl Uart {
         Some(data_of(input))
     }
 
+    pub fn enables_interrupts(&self) -> bool {
+        self.state.ier != 0
+    }
+
     fn refill(&mut self) {
         let room = FIFO_SIZE - self.state.from_host.len();
         self.state.from_host.extend(std::iter::from_fn(|| self.backend.read()).take(room));
