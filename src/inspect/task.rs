@@ -101,6 +101,11 @@ impl Kernel {
         Ok(self.get(task.0, "task_struct.flags")? & PF_EXITING != 0)
     }
 
+    /// The function that starts a core dump, under either of its names, if the kernel has one. It takes a `siginfo`.
+    pub(super) fn core_dumps(&self) -> Vec<u64> {
+        self.any_symbols(&["do_coredump", "vfs_coredump"])
+    }
+
     /// The wait status that the whole process is ending with, if that is settled and not zero.
     pub(super) fn group_status(&self, task: Task) -> Result<Option<u32>> {
         let status = self.get(self.get(task.0, "task_struct.signal")?, "signal_struct.group_exit_code")?;

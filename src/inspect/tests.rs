@@ -153,7 +153,8 @@ fn memory_is_read_from_wherever_it_is() {
     let mock = Mock::new(0, Tables::All);
     let kernel = mock.kernel().unwrap();
     let space = Space::of(&kernel, kernel.leader(1).unwrap()).unwrap();
-    let expected = "00010000-00015000 r-xp 00003000 00:00 77 /usr/tool\n00020000-00022000 rw-p 00000000 00:00 0 [stack]\n\
+    let expected = "00010000-00015000 r-xp 00003000 00:00 77 /usr/tool\n\
+        00020000-00022000 rw-p 00000000 00:00 0 [stack]\n\
         40000000-80000000 r--s 00000000 00:00 0 \nc0000000-c0001000 rw-p 00000000 00:00 0 \n";
     assert_eq!(maps_file(&space.mappings().unwrap()), expected);
     assert_eq!(space.auxv().unwrap(), [[6, 4096], [31, 0x12000], [0, 0]]);

@@ -15,6 +15,7 @@ use hartwell::machine::{Control, Event, Machine, Stopped, Subscription};
 use tempfile::TempDir;
 
 use crate::guest::Guest;
+use crate::image;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const SIGUSR1: u8 = 10;
@@ -73,6 +74,14 @@ fn strace_logs_one_program() {
     guest.expect("+++ killed by SIGTERM +++\n");
 }
 
+fn wait_for(text: impl Fn() -> String, is_wanted: impl Fn(&str) -> bool) {
+    let deadline = Instant::now() + TIMEOUT;
+    while !text().lines().any(&is_wanted) {
+        assert!(Instant::now() < deadline, "{}", text());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 /// A machine in this process, and a debugger of the simplest kind. The machine is paused between its calls.
 struct Debugger {
     control: Control,
@@ -87,9 +96,9 @@ struct Debugger {
 }
 
 impl Debugger {
-    fn boot(harts: &str, script: &str) -> Self {
+    fn boot(flags: &[&str], script: &str) -> Self {
         let (folder, mut command) = command(script);
-        command.args(["-smp", harts, "-serial", "null"]);
+        command.args(flags).args(["-serial", "null"]);
         let arguments: Vec<OsString> = command.get_args().map(OsString::from).collect();
         let Ok(Invocation::Launch(mut launch)) = cli::parse(&arguments) else { panic!("{arguments:?}") };
         launch.config.start_paused = true;
@@ -173,12 +182,12 @@ impl Debugger {
     fn attach_asleep(&mut self, pid: Tid) {
         self.control.with(|machine| self.tracer.take().unwrap().detach(machine)).unwrap();
         self.control.resume().unwrap();
-        let deadline = Instant::now() + TIMEOUT;
-        while !self.ps().lines().any(|line| line.contains("pipe_read") && line.ends_with("./traced sleep")) {
-            assert!(Instant::now() < deadline, "{}", self.ps());
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        wait_for(|| self.ps(), |line| line.contains("pipe_read") && line.ends_with("./traced sleep"));
         self.tracer = Some(self.control.with(|machine| Tracer::attach(&self.linux, machine, pid)).unwrap().unwrap());
+    }
+
+    fn dmesg(&self) -> String {
+        self.control.with(|machine| inspect::dmesg(&self.linux, machine)).unwrap().unwrap()
     }
 
     fn ps(&self) -> String {
@@ -248,6 +257,9 @@ fn threads(debugger: &mut Debugger) {
         hits[number as usize - 1] += 1;
         let own = debugger.with(|tracer, machine| tracer.tls_address(machine, tid, 0, 0).unwrap());
         assert_eq!(debugger.read(own, 8), (100 * number).to_le_bytes());
+        let libc = u64::from_le_bytes(debugger.read(debugger.at("libc"), 8).try_into().unwrap());
+        let block = debugger.with(|tracer, machine| tracer.tls_address(machine, tid, libc, 0).unwrap());
+        assert!(block > own && registers.x[11] - block < 256, "errno is not in the block at {block:#x}");
         for thread in debugger.with(|tracer, _| tracer.threads().unwrap()) {
             let pc = debugger.registers(thread.tid).pc;
             assert!(debugger.with(|tracer, _| tracer.mappings().unwrap()).iter().any(|it| it.range.contains(&pc)));
@@ -258,6 +270,15 @@ fn threads(debugger: &mut Debugger) {
         debugger.break_at(&["mark"]);
     };
     assert_eq!((end, hits), (Stop::Exited(0), [20; 3]));
+
+    // Each signal is reported once. The threads that the first one then leaves behind have none to report.
+    debugger.start("traced");
+    let mut plan = Plan::ALL;
+    for _ in 0..3 {
+        let Stop::Signal(tid, SIGUSR1) = debugger.run(&plan) else { panic!("a signal is missing") };
+        plan.threads = vec![(tid, Action { step: false, signal: Some(SIGUSR1) })];
+    }
+    assert_eq!(debugger.run(&plan), Stop::Exited(0));
 }
 
 fn children(debugger: &mut Debugger) {
@@ -328,15 +349,15 @@ fn sleepers(debugger: &mut Debugger) {
     assert_eq!(debugger.run(&Plan::ALL), Stop::Killed(9));
 }
 
-fn trace_everything(harts: &str) {
-    let script =
-        "./alias memory; for m in memory threads children signals sleep sleep sleep sleep; do ./traced $m; done";
-    let debugger = &mut Debugger::boot(harts, script);
+fn trace_everything(flags: &[&str]) {
+    let script = "./alias memory
+        for mode in memory threads abandon children signals sleep sleep sleep sleep; do ./traced $mode; done";
+    let debugger = &mut Debugger::boot(flags, script);
     memory_and_files(debugger);
     threads(debugger);
     children(debugger);
     signals(debugger);
-    let log = debugger.control.with(|machine| inspect::dmesg(&debugger.linux, machine)).unwrap().unwrap();
+    let log = debugger.dmesg();
     assert!(log.starts_with("[    0.000000] ") && log.contains("Linux version") && log.contains("EXT4-fs"), "{log}");
     assert!(!log.contains("WARNING") && !log.contains("BUG"), "{log}");
     let kernel = debugger.control.with(|machine| debugger.linux.kernel(machine)).unwrap().unwrap();
@@ -346,10 +367,27 @@ fn trace_everything(harts: &str) {
 
 #[test]
 fn the_tracer_works_on_one_hart() {
-    trace_everything("1");
+    trace_everything(&[]);
 }
 
 #[test]
 fn the_tracer_works_on_two_harts() {
-    trace_everything("2");
+    trace_everything(&["-smp", "2"]);
+}
+
+#[test]
+fn the_tracer_works_under_opensbi() {
+    trace_everything(&["-smp", "2", "-bios", image::file("fw_jump.elf").to_str().unwrap()]);
+}
+
+#[test]
+fn the_log_and_the_processes_are_there_from_reset_to_panic() {
+    let debugger = Debugger::boot(&["-smp", "2"], "sleep 99 & sleep 0.5; echo c >/proc/sysrq-trigger");
+    assert_eq!((debugger.dmesg().trim(), debugger.ps().lines().count()), ("", 1));
+    debugger.control.resume().unwrap();
+    wait_for(|| debugger.dmesg(), |line| line.contains("end Kernel panic"));
+    let table = debugger.ps();
+    let row = |command| table.lines().find(|line| line.ends_with(command)).unwrap_or_else(|| panic!("{table}"));
+    assert!(row("/mnt/script").contains(" R       1 hart ") && row("sleep 99").contains("nanosleep"), "{table}");
+    assert!(row("[kthreadd]").starts_with("      2       0     0 S       1 kthreadd "), "{table}");
 }

@@ -16,7 +16,11 @@ struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct v
 struct path { struct vfsmount *mnt; struct dentry *dentry; };
 struct fs_struct { struct path root; };
 struct file { struct inode *f_inode; struct address_space *f_mapping; struct path f_path; };
-struct vm_area_struct { union { struct { word vm_start, vm_end; }; }; word vm_flags, vm_pgoff, vm_ops; struct file *vm_file; };
+struct vm_area_struct {
+  union { struct { word vm_start, vm_end; }; };
+  word vm_flags, vm_pgoff, vm_ops;
+  struct file *vm_file;
+};
 struct maple_range_64 { word parent, pivot[3]; void *slot[4]; } __attribute__((aligned(256)));
 struct maple_arange_64 { word pivot[2]; void *slot[3]; } __attribute__((aligned(256)));
 struct mm_struct {
@@ -45,14 +49,20 @@ struct task_struct {
 struct prb_desc { atomic_long_t state_var; struct { word begin, next; } text_blk_lpos; };
 struct printk_info { word ts_nsec; unsigned short text_len; };
 struct printk_ringbuffer {
-  struct { unsigned count_bits; struct prb_desc *descs; struct printk_info *infos; atomic_long_t head_id, tail_id; } desc_ring;
+  struct {
+    unsigned count_bits;
+    struct prb_desc *descs;
+    struct printk_info *infos;
+    atomic_long_t head_id, tail_id;
+  } desc_ring;
   struct { unsigned size_bits; char *data; } text_data_ring;
 };
 
 #define PAGE __attribute__((aligned(4096)))
 #define NODE(node, type) ((char *)&node + (type << 3 | 6))
 
-__asm__(".section .head, \"a\"\n.globl _start\n_start: .dword 0, 0, 0x200000, 0, 0, 0, 0\n.ascii \"RSC\\5\"\n.previous");
+__asm__(".section .head, \"a\"\n.globl _start\n"
+        "_start: .dword 0, 0, 0x200000, 0, 0, 0, 0\n.ascii \"RSC\\5\"\n.previous");
 const char linux_banner[] = "Linux version " VERSION;
 PAGE word swapper_pg_dir[512] = {[510] = 0x80000000 >> 2 | 0xcf};
 // The second GiB is a read-only view of RAM, and the fourth is swapped out.
@@ -86,12 +96,14 @@ struct signal_struct signals = {{&first.thread_node}}, worker_signals = {{&worke
 struct task_struct init_task = {.tasks = {&first.tasks}};
 struct task_struct first = {1, 1, 0, 1, 1, "tool", &memory, &stack_area, {&worker.tasks}, {&second.thread_node},
                             &init_task, &cred, &mm, &fs, &signals, {.fstate = {{[3] = 33}, 0x41}}};
-struct task_struct second = {0, 0, 0, 9, 1, "helper", .thread_node = {&signals.thread_head}, .mm = &mm, .signal = &signals};
+struct task_struct second = {0, 0, 0, 9, 1, "helper", .thread_node = {&signals.thread_head}, .mm = &mm,
+                             .signal = &signals};
 struct task_struct worker = {0, 0x402, 0, 2, 2, "work\033er", .tasks = {&init_task.tasks},
                              {&worker_signals.thread_head}, &first, &cred, .signal = &worker_signals};
 
 // Records 6 to 9: one near the end of the data, one that wraps, one with no text, and one still being written.
 char log_data[64] = {[8] = 't', 'w', 'o', '\n', 'l', 'i', 'n', 'e', 's', [48] = 'o', 'l', 'd'};
-struct prb_desc descs[] = {{{2UL << 62 | 8}, {3, 3}}, {{9}, {88, 104}}, {{2UL << 62 | 6}, {40, 56}}, {{1UL << 62 | 7}, {56, 88}}};
+struct prb_desc descs[] = {{{2UL << 62 | 8}, {3, 3}}, {{9}, {88, 104}},
+                           {{2UL << 62 | 6}, {40, 56}}, {{1UL << 62 | 7}, {56, 88}}};
 struct printk_info infos[] = {{3000000000, 0}, {0, 4}, {1500000, 3}, {2000001000, 9}};
 struct printk_ringbuffer ring = {{2, descs, infos, {9}, {6}}, {6, log_data}}, *prb = &ring;

@@ -1,4 +1,5 @@
 // A Linux program for the tests of -strace and of the process tracer. Its argument picks what it does.
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -13,6 +14,8 @@ volatile long watched, handled;
 // Far enough from all else that no read-ahead brings it in.
 const char distant[24 << 20] = {[12 << 20] = 'f', 'a', 'r'};
 char untouched[1 << 20];
+// A handle from `dlopen` is the library's `link_map`.
+void *libc;
 static pthread_barrier_t barrier;
 
 __attribute__((noipa)) void mark(long value, double real, void *pointer) {}
@@ -34,6 +37,12 @@ static void *work(void *number) {
   return 0;
 }
 
+static void *linger(void *unused) {
+  raise(SIGUSR1);
+  pthread_barrier_wait(&barrier);
+  for (;;) {}
+}
+
 int main(int argc, char **argv) {
   const char *mode = argv[1];
   if (!strcmp(mode, "memory")) {
@@ -41,9 +50,17 @@ int main(int argc, char **argv) {
     return *(volatile char *)&distant[12 << 20] + untouched[1 << 19];
   } else if (!strcmp(mode, "threads")) {
     pthread_t threads[3];
+    libc = dlopen("libc.so.6", RTLD_NOW);
     pthread_barrier_init(&barrier, 0, 3);
     for (long i = 0; i < 3; i++) pthread_create(&threads[i], 0, work, (void *)(i + 1));
     pthread_exit(0);
+  } else if (!strcmp(mode, "abandon")) {
+    pthread_t thread;
+    signal(SIGUSR1, handler);
+    pthread_barrier_init(&barrier, 0, 4);
+    for (int i = 0; i < 3; i++) pthread_create(&thread, 0, linger, 0);
+    pthread_barrier_wait(&barrier);
+    return 0;
   } else if (!strcmp(mode, "children")) {
     int first, second;
     if (!fork()) mark(1, 0, 0), _exit(1);

@@ -183,7 +183,7 @@ impl Session {
             kernel: kernel.clone(),
             get_signal: kernel.symbol("get_signal")?,
             signal_setup_done: kernel.symbol("signal_setup_done")?,
-            core_dumps: kernel.any_symbols(&["do_coredump", "vfs_coredump"]),
+            core_dumps: kernel.core_dumps(),
             do_exit: kernel.symbol("do_exit")?,
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),

@@ -42,7 +42,8 @@ pub struct Signals {
     get_signal: u64,
     /// Where `get_signal` returns to, once a call has been seen.
     return_site: Option<u64>,
-    fatal_sites: Vec<u64>,
+    core_dumps: Vec<u64>,
+    do_group_exit: u64,
     sleep: u64,
     deliveries: FxHashMap<Tid, Delivery>,
     /// What the debugger has sent, and so need not be told of.
@@ -56,7 +57,8 @@ impl Signals {
         Ok(Self {
             get_signal: kernel.symbol("get_signal")?,
             return_site: None,
-            fatal_sites: kernel.any_symbols(&["do_coredump", "vfs_coredump", "do_group_exit"]),
+            core_dumps: kernel.core_dumps(),
+            do_group_exit: kernel.symbol("do_group_exit")?,
             sleep: kernel.symbol("schedule_timeout_uninterruptible")?,
             deliveries: FxHashMap::default(),
             sent: Vec::new(),
@@ -65,7 +67,7 @@ impl Signals {
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = u64> {
-        self.fatal_sites.iter().copied().chain([self.get_signal]).chain(self.return_site)
+        self.core_dumps.iter().copied().chain([self.get_signal, self.do_group_exit]).chain(self.return_site)
     }
 
     pub fn reported(&mut self, tid: Tid, signal: u8) {
@@ -121,6 +123,8 @@ impl Signals {
         let doom = if is_fatal { kernel.group_status(task)? } else { None };
         let signal = match doom {
             Some(status) => status as u8 & 0x7f,
+            // When another thread ends the process, `get_signal` leaves the `ksignal` as it found it.
+            None if state.pc == self.do_group_exit => state.x[A0] as u8,
             None if is_fatal || state.x[A0] & 1 != 0 => kernel.get(delivery.entry[A0], "ksignal.info.si_signo")? as u8,
             None => 0,
         };
