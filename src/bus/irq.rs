@@ -1,10 +1,12 @@
 //! Wires: from a device to its interrupt controller, and from anywhere to a hart.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+
+use crate::host::Waker;
 
 /// A device's level-triggered interrupt output.
 #[derive(Clone)]
@@ -53,7 +55,7 @@ impl Request {
 }
 
 /// The part of a hart that other threads reach. A running hart polls it, and a change wakes a sleeping one.
-#[derive(Debug, Default)]
+#[derive(Default)]
 #[repr(align(128))]
 pub struct HartLine {
     levels: AtomicU64,
@@ -64,6 +66,7 @@ pub struct HartLine {
     changed: AtomicBool,
     sleeper: Mutex<()>,
     on_change: Condvar,
+    listener: OnceLock<Waker>,
 }
 
 impl HartLine {
@@ -129,6 +132,12 @@ impl HartLine {
         self.changed.store(true, SeqCst);
         drop(self.sleeper.lock());
         self.on_change.notify_one();
+        self.listener.get().inspect(|listener| listener());
+    }
+
+    /// For a scheduler that waits for several lines at once. Only the first call counts.
+    pub fn on_wake(&self, listener: Waker) {
+        let _ = self.listener.set(listener);
     }
 
     /// Whether [`Self::sleep`] would return at once.

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::crowd::Crowd;
 use super::processor::{Processor, Surroundings};
+use crate::bus::HartLine;
 use crate::cpu::{Hart, SLICE, Stop};
 
 /// Waking a thread takes a good part of this, so a hart whose sleeps have been shorter polls for so long first.
@@ -16,8 +18,8 @@ const BRIEF: Duration = Duration::from_micros(250);
 pub struct Threads {
     /// One for each hart but the first, which runs on the calling thread.
     workers: Vec<Worker>,
-    /// Whether harts have to share host cores.
-    crowded: bool,
+    /// It takes the place of those when harts have to share host cores.
+    crowd: Option<Crowd>,
 }
 
 /// A thread that borrows a processor for each run. It ends when this is dropped.
@@ -27,24 +29,33 @@ struct Worker {
 }
 
 impl Threads {
-    pub fn new(harts: usize) -> io::Result<Self> {
-        let crowded = harts > 1 && thread::available_parallelism().is_ok_and(|cores| harts > cores.get());
+    pub fn new(lines: &[Arc<HartLine>]) -> io::Result<Self> {
+        let harts = lines.len();
+        if harts > 1
+            && let cores = thread::available_parallelism().map_or(harts, usize::from)
+            && cores < harts
+        {
+            return Ok(Self { workers: Vec::new(), crowd: Some(Crowd::new(cores, lines)) });
+        }
         let workers = (1..harts).map(|id| {
             let ((lend, lent), (give_back, returned)) = (bounded::<(_, Arc<_>)>(1), bounded(1));
             thread::Builder::new().name(format!("hart {id}")).spawn(move || {
                 for (mut processor, surroundings) in lent {
-                    run(&mut processor, &surroundings, crowded);
+                    run(&mut processor, &surroundings);
                     drop(surroundings);
                     give_back.send(processor).expect("the lender waits");
                 }
             })?;
             Ok(Worker { lend, returned })
         });
-        Ok(Self { workers: workers.collect::<io::Result<_>>()?, crowded })
+        Ok(Self { workers: workers.collect::<io::Result<_>>()?, crowd: None })
     }
 
     /// Runs the harts in the mask `chosen` until the run control recalls them.
     pub fn run(&self, processors: &mut Vec<Processor>, chosen: u64, surroundings: &Arc<Surroundings>) {
+        if let Some(crowd) = &self.crowd {
+            return crowd.run(processors, chosen, surroundings);
+        }
         let lend = |(processor, worker): (Processor, &Worker)| {
             if chosen >> processor.hart.id() & 1 == 0 {
                 return Some(processor);
@@ -54,7 +65,7 @@ impl Threads {
         };
         let kept: Vec<_> = processors.drain(1..).zip(&self.workers).map(lend).collect();
         if chosen & 1 != 0 {
-            run(&mut processors[0], surroundings, self.crowded);
+            run(&mut processors[0], surroundings);
         }
         for (kept, worker) in kept.into_iter().zip(&self.workers) {
             processors.push(kept.unwrap_or_else(|| worker.returned.recv().expect("a hart's thread lasts")));
@@ -62,7 +73,7 @@ impl Threads {
     }
 }
 
-fn run(processor: &mut Processor, surroundings: &Surroundings, crowded: bool) {
+fn run(processor: &mut Processor, surroundings: &Surroundings) {
     processor.hart.line().set_away(false);
     // A bit for each of the last sleeps.
     let mut brief_sleeps = 0u8;
@@ -76,9 +87,8 @@ fn run(processor: &mut Processor, surroundings: &Surroundings, crowded: bool) {
                 limit = hart.core.state.steps + SLICE;
             }
             Stop::Yield if surroundings.control.must_stop() => break,
-            Stop::Spin if crowded => thread::yield_now(),
             Stop::Idle => {
-                let poll = !crowded && brief_sleeps & 0xf != 0;
+                let poll = brief_sleeps & 0xf != 0;
                 brief_sleeps = brief_sleeps << 1 | u8::from(sleep(hart, poll) < BRIEF);
             }
             _ => {}

@@ -6,6 +6,7 @@ mod backends;
 mod board;
 mod config;
 mod control;
+mod crowd;
 mod deterministic;
 mod fdt;
 mod gate;
@@ -90,8 +91,8 @@ impl Machine {
             })
             .collect::<Result<_>>()?;
         let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
-        let threads =
-            Threads::new(if exact { 1 } else { config.harts }).context("-smp: cannot start a thread for each hart")?;
+        let threads = Threads::new(&platform.lines[..if exact { 1 } else { config.harts }])
+            .context("-smp: cannot start a thread for each hart")?;
         let surroundings = Surroundings { control: control.clone(), sbi, probes: BTreeMap::new() };
         board.clock.pause();
         platform.lines.iter().for_each(|line| line.set_away(true));
