@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use hartwell::bus::{Device, IrqLine};
-use hartwell::chardev::{DEFAULT_ESCAPE, Mux, Stream};
+use hartwell::chardev::{CharOptions, Chardevs, DEFAULT_ESCAPE, Mux, Role};
 use hartwell::devices::Uart;
 use hartwell::host::quit;
 use parking_lot::Mutex;
@@ -26,13 +26,16 @@ const ROLE: &str = "HARTWELL_CONSOLE_TEST_ROLE";
 fn guest() -> ! {
     static STOP: AtomicBool = AtomicBool::new(false);
     let stop = || STOP.store(true, SeqCst);
-    let stream = Stream::stdio(Some(Mux { escape: DEFAULT_ESCAPE, quit: Arc::new(stop) }), false).unwrap();
+    let chardevs = Chardevs::new(Mux { escape: DEFAULT_ESCAPE, quit: Arc::new(stop) });
+    let stream = chardevs.attach(&CharOptions::terminal("console"), Role::Uart).unwrap();
+    chardevs.open().unwrap();
     quit::on_signal(stop).unwrap();
     let uart = Arc::new_cyclic(|uart: &Weak<Mutex<Uart>>| {
         let uart = uart.clone();
         let waker = Arc::new(move || uart.upgrade().iter().for_each(|uart| uart.lock().service()));
         Mutex::new(Uart::new(Box::new(stream), Arc::default(), IrqLine::new(|_| ()), waker))
     });
+    chardevs.start();
     uart.lock().put(b"ready\n");
     let mut flooding = false;
     while !STOP.load(SeqCst) {
@@ -49,7 +52,7 @@ fn guest() -> ! {
         }
     }
     uart.lock().flush().unwrap();
-    drop(uart);
+    drop((uart, chardevs));
     std::process::exit(0)
 }
 

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["cpu"],
     &["devices"],
     &["jit"],
-    &["sbi"],
+    &["sbi", "semihosting"],
     &["machine"],
     &["inspect"],
     &["commands", "hang"],

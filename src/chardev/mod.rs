@@ -1,20 +1,31 @@
-//! The host's end of a guest's console. Nothing here knows a device.
+//! The host's end of a guest's consoles and of the monitor. Nothing here knows a device.
 //!
-//! No byte is lost in either direction: input waits on the host until the device takes it, and a slow reader of the
-//! output slows the guest.
+//! A character device has one peer on the host at a time, and one or more front ends. While a peer is connected no byte
+//! is lost in either direction: input waits until the front end takes it, and a slow reader slows the guest.
 
+mod endpoint;
+mod frontend;
 mod input;
+mod line;
 mod mux;
+mod options;
 mod output;
-mod stream;
+mod pty;
+mod set;
+mod sink;
+mod socket;
+mod telnet;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 
+pub use frontend::{Frontend, Role};
+pub use input::Event;
 pub use mux::{DEFAULT_ESCAPE, Mux};
+pub use options::{CharKind, CharOptions, InetAddress, OutputFile, Side, SocketAddress, SocketOptions};
 use serde::{Deserialize, Serialize};
-pub use stream::Stream;
+pub use set::{Chardevs, Summary};
 
 use crate::host::Waker;
 
@@ -26,7 +37,7 @@ pub enum Input {
 }
 
 pub trait CharBackend: Send {
-    /// Starts the back end. From now on it calls `waker` after new input, and when it has room again.
+    /// From now on the back end calls `waker` after new input, when it has room again, and when a peer comes or goes.
     fn connect(&mut self, _waker: Waker) {}
 
     /// Takes the next input, without waiting.

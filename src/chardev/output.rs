@@ -1,14 +1,13 @@
-//! Output on its way to a file descriptor. A thread writes it in batches, so a hart makes no system call for a byte.
+//! Output on its way to the host. A thread writes it in batches, so a hart makes no system call for a byte.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use super::sink::Sink;
 use crate::host::{self, Waker, quit};
 
 /// How long bytes gather after a write. The first byte after a silence goes out at once.
@@ -18,7 +17,7 @@ const SOFT_LIMIT: usize = 64 << 10;
 /// From this backlog on, the device is made to wait.
 const HARD_LIMIT: usize = 1 << 20;
 /// How often a blocked caller looks whether the user wants to quit.
-const QUIT_CHECK: Duration = Duration::from_millis(50);
+pub const QUIT_CHECK: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Output {
@@ -29,10 +28,14 @@ pub struct Output {
 
 #[derive(Default)]
 struct State {
-    /// Here until the first byte starts the thread.
-    sink: Option<OwnedFd>,
-    on_room: Option<Waker>,
+    log: Option<Sink>,
+    peer: Option<Sink>,
+    on_room: Vec<Waker>,
     backlog: Vec<u8>,
+    /// While lines get timestamps: when the first one began, if it has.
+    stamps: Option<Option<Instant>>,
+    mid_line: bool,
+    has_thread: bool,
     /// The thread waits for the next byte.
     idle: bool,
     /// The thread has bytes that are no longer in the backlog.
@@ -42,24 +45,49 @@ struct State {
 }
 
 impl Output {
-    pub fn new(sink: OwnedFd) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { sink: Some(sink), ..State::default() }), ..Self::default() })
+    pub fn set_log(&self, log: Sink) {
+        self.state.lock().log = Some(log);
+    }
+
+    pub fn set_peer(&self, peer: Option<Sink>) {
+        self.state.lock().peer = peer;
+    }
+
+    pub fn peer(&self) -> Option<Sink> {
+        self.state.lock().peer.clone()
     }
 
     /// `waker` must not block.
     pub fn on_room(&self, waker: Waker) {
-        self.state.lock().on_room = Some(waker);
+        self.state.lock().on_room.push(waker);
     }
 
     pub fn has_room(&self) -> bool {
         self.state.lock().backlog.len() < SOFT_LIMIT
     }
 
+    pub fn toggle_timestamps(&self) {
+        let stamps = &mut self.state.lock().stamps;
+        *stamps = stamps.is_none().then_some(None);
+    }
+
     /// Returns whether there is still room.
     pub fn write(self: &Arc<Self>, bytes: &[u8]) -> bool {
         let mut state = self.state.lock();
         self.wait_while(&mut state, |state| state.backlog.len() >= HARD_LIMIT);
-        self.append(&mut state, bytes);
+        let mut mid_line = state.mid_line;
+        state.mid_line = bytes.last().map_or(mid_line, |&last| last != b'\n');
+        if state.stamps.is_none() {
+            self.append(&mut state, bytes);
+        } else {
+            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                if !std::mem::take(&mut mid_line) {
+                    let time = state.stamps.get_or_insert_default().get_or_insert_with(Instant::now).elapsed();
+                    self.append(&mut state, stamp(time).as_bytes());
+                }
+                self.append(&mut state, line);
+            }
+        }
         state.backlog.len() < SOFT_LIMIT
     }
 
@@ -68,17 +96,25 @@ impl Output {
         self.append(&mut self.state.lock(), message.as_bytes());
     }
 
-    /// Reports the first failed write. A reader that has gone is no failure: its output is discarded.
-    pub fn flush(&self) -> io::Result<()> {
+    /// Waits until the backlog has left the process.
+    pub fn drain(&self) {
         let mut state = self.state.lock();
-        self.work.notify_one();
+        if !state.backlog.is_empty() {
+            self.work.notify_one();
+        }
         self.wait_while(&mut state, |state| state.writing || !state.backlog.is_empty());
-        state.error.take().map_or(Ok(()), |error| Err(error.into()))
     }
 
-    /// Lets the thread end once it has written the backlog.
+    /// Drains, and reports the first failed write.
+    pub fn flush(&self) -> io::Result<()> {
+        self.drain();
+        self.state.lock().error.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Lets go of the sinks and of the thread.
     pub fn close(&self) {
-        self.state.lock().closed = true;
+        let mut state = self.state.lock();
+        (state.closed, state.log, state.peer, state.on_room) = (true, None, None, Vec::new());
         self.work.notify_one();
     }
 
@@ -89,18 +125,23 @@ impl Output {
     }
 
     fn append(self: &Arc<Self>, state: &mut State, bytes: &[u8]) {
-        if state.backlog.len() < HARD_LIMIT {
-            state.backlog.extend_from_slice(bytes);
+        if state.closed || state.peer.is_none() && state.log.is_none() {
+            return;
         }
-        if let Some(sink) = state.sink.take() {
+        match bytes {
+            _ if state.backlog.len() >= HARD_LIMIT => {}
+            &[byte] => state.backlog.push(byte),
+            _ => state.backlog.extend_from_slice(bytes),
+        }
+        if !std::mem::replace(&mut state.has_thread, true) {
             let output = self.clone();
-            host::spawn("console output", move || output.run(&sink));
+            host::spawn("console output", move || output.run());
         } else if std::mem::take(&mut state.idle) || state.backlog.len() >= SOFT_LIMIT {
             self.work.notify_one();
         }
     }
 
-    fn run(&self, sink: &OwnedFd) {
+    fn run(&self) {
         let (mut state, mut batch) = (self.state.lock(), Vec::new());
         loop {
             while state.backlog.is_empty() {
@@ -113,14 +154,13 @@ impl Output {
             batch.clear();
             std::mem::swap(&mut batch, &mut state.backlog);
             state.writing = true;
-            let on_room = state.on_room.clone().filter(|_| batch.len() >= SOFT_LIMIT);
-            let written = MutexGuard::unlocked(&mut state, || {
-                on_room.inspect(|wake| wake());
-                write_all(sink, &batch)
+            let on_room = if batch.len() >= SOFT_LIMIT { state.on_room.clone() } else { Vec::new() };
+            let sinks = [state.log.clone(), state.peer.clone()];
+            let failures = MutexGuard::unlocked(&mut state, || {
+                on_room.iter().for_each(|wake| wake());
+                sinks.map(|sink| sink?.write(&batch).err())
             });
-            // A pipe, a terminal and a socket each have their own way to say that the reader has gone.
-            let failure = written.err().filter(|error| ![Errno::PIPE, Errno::IO, Errno::CONNRESET].contains(error));
-            (state.writing, state.error) = (false, state.error.or(failure));
+            (state.writing, state.error) = (false, state.error.or(failures[0]).or(failures[1]));
             if self.progress.notify_all() == 0 && state.backlog.len() < SOFT_LIMIT {
                 self.work.wait_for(&mut state, LINGER);
             }
@@ -128,15 +168,17 @@ impl Output {
     }
 }
 
-fn write_all(sink: &OwnedFd, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        match rustix::io::write(sink, bytes) {
-            Ok(len) => bytes = &bytes[len..],
-            // Another process that shares the descriptor has made it non-blocking.
-            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(sink, PollFlags::OUT)], None),
-            Err(Errno::INTR) => {}
-            Err(error) => return Err(error),
-        }
+fn stamp(time: Duration) -> String {
+    let seconds = time.as_secs();
+    format!("[{:02}:{:02}:{:02}.{:03}] ", seconds / 3600, seconds / 60 % 60, seconds % 60, time.subsec_millis())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stamps_are_legible() {
+        assert_eq!(stamp(Duration::from_millis(3_723_004)), "[01:02:03.004] ");
     }
-    Ok(())
 }

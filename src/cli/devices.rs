@@ -9,17 +9,23 @@ use super::drives::{self, Drives};
 use super::networks::{self, Networks};
 use super::options::Options;
 use super::syntax::{Properties, boolean, nearest, number, one_of, parsed, path, size, text};
+use super::{loader, ports};
 use crate::block::Cache;
-use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
-use crate::machine::{Place, Virtio, VirtioKind};
+use crate::devices::virtio::{NetFeatures, PciMode};
+use crate::machine::{Place, SerialBus, Virtio, VirtioKind};
 use crate::net::MacAddress;
 use crate::share::ShareOptions;
 
-type Reader = fn(&mut Properties) -> Result<Frontend>;
+pub type Reader = fn(&mut Properties) -> Result<Frontend>;
 
 /// Each type of virtio device, with what reads its properties. Its drivers have these names and one of [`ENDINGS`].
-const KINDS: &[(&str, Reader)] =
-    &[("virtio-blk", block), ("virtio-net", net), ("virtio-rng", rng), ("virtio-9p", share)];
+const KINDS: &[(&str, Reader)] = &[
+    ("virtio-blk", block),
+    ("virtio-net", net),
+    ("virtio-rng", rng),
+    ("virtio-serial", |_| Ok(Frontend::Serial(0))),
+    ("virtio-9p", share),
+];
 
 const ENDINGS: &[(&str, Place)] = &[
     ("-device", Place::Mmio(None)),
@@ -28,6 +34,8 @@ const ENDINGS: &[(&str, Place)] = &[
     ("-pci-transitional", Place::PCI),
     ("-pci-non-transitional", Place::Pci(None, PciMode::Modern)),
 ];
+
+const OTHERS: [&str; 3] = ["loader", "virtconsole", "virtserialport"];
 
 /// What to do without the drivers whose names start like this.
 const ADVICE: &[(&[&str], &str)] = &[
@@ -59,11 +67,27 @@ pub struct Devices {
     devices: Vec<(Place, Frontend)>,
 }
 
-enum Frontend {
-    Block { drive: String, serial: String, write_cache: Option<bool>, shared: bool },
-    Net { netdev: Option<String>, mac: Option<MacAddress>, features: NetFeatures },
-    Rng { rng: Option<String> },
-    Share { fsdev: String, tag: String },
+pub enum Frontend {
+    /// Its index among the buses of `Ports`.
+    Serial(usize),
+    Block {
+        drive: String,
+        serial: String,
+        write_cache: Option<bool>,
+        shared: bool,
+    },
+    Net {
+        netdev: Option<String>,
+        mac: Option<MacAddress>,
+        features: NetFeatures,
+    },
+    Rng {
+        rng: Option<String>,
+    },
+    Share {
+        fsdev: String,
+        tag: String,
+    },
 }
 
 /// Back ends by id. A device takes its back end, and leaves `None`.
@@ -115,7 +139,7 @@ pub fn object(options: &mut Options, list: &mut Properties) -> Result<()> {
 }
 
 /// Every virtio driver's name, with what reads its properties and where it goes by default.
-fn drivers() -> impl Iterator<Item = (String, Reader, Place)> {
+pub fn drivers() -> impl Iterator<Item = (String, Reader, Place)> {
     KINDS
         .iter()
         .flat_map(|&(kind, read)| ENDINGS.iter().map(move |&(ending, place)| (format!("{kind}{ending}"), read, place)))
@@ -123,8 +147,15 @@ fn drivers() -> impl Iterator<Item = (String, Reader, Place)> {
 
 pub fn device(options: &mut Options, list: &mut Properties) -> Result<()> {
     let name = list.require("driver", text)?;
+    options.globals.fill_device(&name, list);
+    let id = list.take("id", text)?;
+    match &*name {
+        "loader" => return loader::loader(options, list),
+        "virtconsole" | "virtserialport" => return ports::port(options, list, name == "virtconsole"),
+        _ => {}
+    }
     let Some((_, read, place)) = drivers().find(|(driver, ..)| *driver == name) else {
-        let names: Vec<_> = drivers().map(|(driver, ..)| driver).collect();
+        let names: Vec<_> = drivers().map(|(driver, ..)| driver).chain(OTHERS.map(String::from)).collect();
         let advice = ADVICE.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
         match (advice, nearest(&name, names.iter().map(String::as_str))) {
             (Some((_, advice)), _) => bail!("'{name}' is not supported; {advice}"),
@@ -136,10 +167,13 @@ pub fn device(options: &mut Options, list: &mut Properties) -> Result<()> {
         Place::Mmio(_) => Place::Mmio(list.take("bus", slot)?),
         Place::Pci(_, mode) => pci_place(list, mode)?,
     };
-    list.take("id", text)?;
     list.take("bootindex", parsed::<i32>)?;
     only_off(list, &["packed", "iommu_platform"])?;
-    options.devices.devices.push((place, read(list)?));
+    let mut frontend = read(list)?;
+    if let Frontend::Serial(index) = &mut frontend {
+        *index = options.ports.add_bus(id.as_deref(), list)?;
+    }
+    options.devices.devices.push((place, frontend));
     Ok(())
 }
 
@@ -214,26 +248,13 @@ pub fn only_off(list: &mut Properties, switches: &[&str]) -> Result<()> {
 }
 
 /// A boolean, or `None` for `auto`.
-fn automatic(value: &OsStr) -> Result<Option<bool>> {
+pub fn automatic(value: &OsStr) -> Result<Option<bool>> {
     if value == "auto" { Ok(None) } else { boolean(value).map(Some) }
 }
 
 fn slot(bus: &OsStr) -> Result<usize> {
     let slot = text(bus)?.strip_prefix("virtio-mmio-bus.").and_then(|slot| slot.parse().ok());
     slot.with_context(|| format!("there is no bus '{}'; use virtio-mmio-bus.0 to virtio-mmio-bus.7", bus.display()))
-}
-
-pub fn global(options: &mut Options, list: &mut Properties) -> Result<()> {
-    let legacy = match list.take("virtio-mmio.force-legacy", boolean)? {
-        None if list.keys().any(|key| key == "driver") => {
-            list.require("driver", one_of(&["virtio-mmio"]))?;
-            list.require("property", one_of(&["force-legacy"]))?;
-            list.require("value", boolean)?
-        }
-        legacy => legacy.context("only virtio-mmio.force-legacy=on|off can be set")?,
-    };
-    options.launch.config.mmio_version = if legacy { MmioVersion::Legacy } else { MmioVersion::Modern };
-    Ok(())
 }
 
 /// The warning for a back end that no device has taken.
@@ -243,7 +264,7 @@ pub fn unused(flag: &str, id: &str, device: &str) -> String {
 
 impl Devices {
     /// Gives each device its back end.
-    pub fn connect(mut self, warnings: &mut Vec<String>) -> Result<Vec<Virtio>> {
+    pub fn connect(mut self, buses: &[SerialBus], warnings: &mut Vec<String>) -> Result<Vec<Virtio>> {
         let chosen_mac =
             |(_, frontend): &(_, Frontend)| if let Frontend::Net { mac, .. } = frontend { *mac } else { None };
         let chosen_macs: Vec<_> = self.devices.iter().filter_map(chosen_mac).collect();
@@ -271,6 +292,7 @@ impl Devices {
                     VirtioKind::Share { folder: self.shares.take("-fsdev", &fsdev)?, tag }
                 }
                 Frontend::Rng { rng: Some(id) } => VirtioKind::Rng { source: self.rngs.take("-object", &id)? },
+                Frontend::Serial(index) => VirtioKind::Serial(buses[index].clone()),
                 Frontend::Rng { rng: None } => VirtioKind::Rng { source: None },
             };
             devices.push(Virtio { place, kind });

@@ -1,34 +1,46 @@
 //! The flag table as text.
 
+use std::path::PathBuf;
+
 use super::subcommand;
 use super::table::{Action, Flag, SECTIONS};
+use crate::commands::{QEMU_VERSION, VERSION};
 
 const HELP_COLUMN: usize = 34;
 
+/// Under QEMU's name, it begins as QEMU's does.
 pub fn version() -> String {
-    format!("hartwell {}\n", env!("CARGO_PKG_VERSION"))
+    let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    if program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"qemu-")) {
+        let [major, minor, micro] = QEMU_VERSION;
+        return format!("QEMU emulator version {major}.{minor}.{micro} ({VERSION})\n");
+    }
+    format!("{VERSION}\n")
 }
 
 /// Each flag starts a line, which is how scripts test for one.
 pub fn help() -> String {
-    let line = |left: &str, right: &str| {
-        let wrap = if left.chars().count() < HELP_COLUMN { String::new() } else { format!("\n{:HELP_COLUMN$}", "") };
-        format!("{left:HELP_COLUMN$}{wrap}{}\n", right.replace('`', ""))
-    };
     let mut text =
         version() + "usage: hartwell [FLAGS]\n\nFlags are those of qemu-system-riscv64, with one dash or two.\n";
     for (title, flags) in SECTIONS.iter().filter(|(_, flags)| !matches!(flags[0].action, Action::Refuse)) {
         text += &format!("\n{title}:\n");
-        for flag in *flags {
-            text += &line(&synopsis(flag), flag.help);
-            text.extend(flag.properties.iter().map(|(property, help)| line(&format!("    {property}"), help)));
-        }
+        text.extend(flags.iter().map(describe));
     }
     for (index, (name, summary)) in subcommand::summaries().iter().enumerate() {
         text += if index == 0 { "\nSubcommands, each with its own --help:\n" } else { "" };
         text += &line(&format!("hartwell {name}"), summary);
     }
     text
+}
+
+pub fn describe(flag: &Flag) -> String {
+    let properties = flag.properties.iter().map(|(property, help)| line(&format!("    {property}"), help));
+    line(&synopsis(flag), flag.help) + &properties.collect::<String>()
+}
+
+fn line(left: &str, right: &str) -> String {
+    let wrap = if left.chars().count() < HELP_COLUMN { String::new() } else { format!("\n{:HELP_COLUMN$}", "") };
+    format!("{left:HELP_COLUMN$}{wrap}{}\n", right.replace('`', ""))
 }
 
 fn synopsis(flag: &Flag) -> String {

@@ -1,20 +1,67 @@
 //! Where `tracing` events go: warnings and errors to standard error, and what `-d` selects to the `-D` file.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::PathBuf;
 use std::{fmt, io};
 
 use anyhow::{Context, Result};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, layer};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-/// Each item of `-d`, and the `tracing` target that it turns on. A guest's use of a missing feature counts as its error.
-pub const ITEMS: &[(&str, &str)] = &[("guest_errors", "guest_errors"), ("unimp", "guest_errors")];
+use super::options::Options;
+use super::syntax::{number, one_of, text};
+
+/// Each item of `-d`, with its help.
+pub const ITEMS: &[(&str, &str)] = &[
+    ("int", "each exception and interrupt"),
+    ("guest_errors", "the guest's misuse of devices and addresses"),
+    ("unimp", "the same as guest_errors"),
+    ("invalid_mem", "the same as guest_errors"),
+    ("cpu_reset", "the registers after each reset"),
+    ("in_asm", "each instruction when it first runs (slow)"),
+    ("exec", "each block whenever it runs (slow)"),
+    ("cpu", "the registers before each block (slow)"),
+    ("fpu", "add the floating-point registers to cpu"),
+    ("nochain", "no effect: exec and cpu miss no block"),
+    ("page", "no effect, as in QEMU's system emulator"),
+    ("strace", "no effect; see -strace"),
+    ("pcall", "no effect, as in QEMU for RISC-V"),
+];
+
+pub fn items(options: &mut Options, value: &OsStr) -> Result<()> {
+    let names: Vec<_> = ITEMS.iter().map(|&(name, _)| name).collect();
+    let target = |name| if name == "unimp" || name == "invalid_mem" { "guest_errors" } else { name };
+    let chosen =
+        text(value)?.split(',').map(|item| one_of(&names)(item.as_ref()).map(target)).collect::<Result<Vec<_>>>()?;
+    let trace = &mut options.launch.config.trace;
+    [trace.in_asm, trace.exec, trace.cpu, trace.fpu] =
+        ["in_asm", "exec", "cpu", "fpu"].map(|name| chosen.contains(&name));
+    options.launch.log.targets = chosen;
+    Ok(())
+}
+
+pub fn filter(options: &mut Options, value: &OsStr) -> Result<()> {
+    let range = |text: &str| {
+        let (sign, (left, right)) =
+            ["+", "-", ".."].into_iter().find_map(|sign| Some((sign, text.split_once(sign)?)))?;
+        let (left, right) = (number(left.as_ref()).ok()? as u64, number(right.as_ref()).ok()? as u64);
+        match sign {
+            "+" => Some(left..=left.checked_add(right.checked_sub(1)?)?),
+            "-" => Some(left.checked_sub(right.checked_sub(1)?)?..=left),
+            _ => (left <= right).then_some(left..=right),
+        }
+    };
+    let ranges = text(value)?.split(',').map(range).collect::<Option<_>>();
+    options.launch.config.trace.ranges = ranges.context("a range is START+SIZE, END-SIZE or START..END")?;
+    Ok(())
+}
+
 /// The target of `-strace`, which is always on.
 pub const STRACE: &str = "strace";
 
@@ -32,8 +79,11 @@ impl Log {
             Some(path) => BoxMakeWriter::new(File::create(path).with_context(|| format!("-D {}", path.display()))?),
             None => BoxMakeWriter::new(io::stderr),
         };
-        let selected =
-            Targets::new().with_targets(self.targets.iter().chain([&STRACE]).map(|&target| (target, Level::INFO)));
+        // `Targets` matches by prefix, and would take `cpu_reset` for a part of `cpu`.
+        let level = |name| if self.targets.contains(&name) { LevelFilter::INFO } else { LevelFilter::OFF };
+        let selected = Targets::new()
+            .with_targets(ITEMS.iter().map(|&(name, _)| (name, level(name))))
+            .with_target(STRACE, Level::INFO);
         let problems = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::WARN);
         let subscriber = tracing_subscriber::registry()
             .with(layer().event_format(Line).with_writer(file).with_filter(selected))

@@ -1,21 +1,31 @@
-//! The flags for the machine itself: board, harts, RAM, engine, firmware, console and log.
+//! The flags for the machine itself: board, RAM, engine and firmware.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::log;
+use super::devices::{automatic, no_effect, only_off};
 use super::options::Options;
 use super::syntax::{Properties, number, one_of, path, size, text};
-use crate::machine::{Config, Firmware, Serial};
+use crate::machine::{Config, Firmware};
 
 pub fn machine(options: &mut Options, list: &mut Properties) -> Result<()> {
     list.take("type", one_of(&["virt"]))?;
     list.take("aia", one_of(&["none"]))?;
-    for key in ["acpi", "aclint", "usb"] {
-        ensure!(list.switch(key)? != Some(true), "{key}=on is not supported; leave it out");
+    if list.take("acpi", automatic)? == Some(Some(true)) {
+        bail!("acpi=on is not supported; the guest gets a device tree");
     }
+    only_off(list, &["usb"])?;
+    no_effect(list, &["graphics", "dump-guest-core", "mem-merge", "suppress-vmdesc"], &[])?;
+    let config = &mut options.launch.config;
+    config.aclint = list.switch("aclint")?.unwrap_or(config.aclint);
+    for (key, file) in [("kernel", &mut options.kernel), ("initrd", &mut options.initrd), ("dtb", &mut config.dtb)] {
+        *file = list.take(key, path)?.or(file.take());
+    }
+    let raw = |value: &OsStr| Ok(value.to_owned());
+    list.take("append", raw)?.map(|value| append(options, &value)).transpose()?;
+    list.take("firmware", raw)?.map(|value| bios(options, &value)).transpose()?;
     for name in list.take("accel", text)?.iter().flat_map(|names| names.split(':')) {
         options.accelerators.add(name.as_ref())?;
     }
@@ -26,23 +36,14 @@ pub fn machine(options: &mut Options, list: &mut Properties) -> Result<()> {
 }
 
 pub fn memory(options: &mut Options, list: &mut Properties) -> Result<()> {
+    list.take("slots", number)?;
+    list.take("maxmem", |value| size(value, 1))?;
     // QEMU takes 0 for the default, and rounds up to 8 KiB.
     options.launch.config.memory = match list.require("size", |value| size(value, 1 << 20))? {
         0 => Config::default().memory,
         bytes => bytes.checked_next_multiple_of(8192).unwrap_or(bytes),
     };
     Ok(())
-}
-
-pub fn smp(options: &mut Options, list: &mut Properties) -> Result<()> {
-    let harts = list.take("cpus", number)?;
-    options.launch.config.harts = harts.unwrap_or(options.launch.config.harts);
-    Ok(())
-}
-
-pub fn name(_: &mut Options, list: &mut Properties) -> Result<()> {
-    list.take("guest", |_| Ok(()))?;
-    list.switch("debug-threads").map(drop)
 }
 
 pub fn bios(options: &mut Options, value: &OsStr) -> Result<()> {
@@ -56,14 +57,6 @@ pub fn bios(options: &mut Options, value: &OsStr) -> Result<()> {
 
 pub fn append(options: &mut Options, value: &OsStr) -> Result<()> {
     options.bootargs = value.as_bytes().to_vec();
-    Ok(())
-}
-
-pub fn log_items(options: &mut Options, value: &OsStr) -> Result<()> {
-    let names: Vec<_> = log::ITEMS.iter().map(|&(name, _)| name).collect();
-    let chosen = text(value)?.split(',').map(|item| one_of(&names)(item.as_ref())).collect::<Result<Vec<_>>>()?;
-    let items = log::ITEMS.iter().filter(|(name, _)| chosen.contains(name));
-    options.launch.log.targets = items.map(|&(_, target)| target).collect();
     Ok(())
 }
 
@@ -89,7 +82,10 @@ pub fn accel(options: &mut Options, list: &mut Properties) -> Result<()> {
     engine.hot = hot.context("hot must be from 0 to 255")?.unwrap_or(engine.hot);
     engine.stats = list.switch("stats")?.unwrap_or(engine.stats);
     engine.code_limit = list.take("tb-size", number)?.map_or(engine.code_limit, |mib| mib.saturating_mul(1 << 20));
-    list.take("thread", one_of(&["multi"])).map(drop)
+    let trace = &mut options.launch.config.trace;
+    trace.one_by_one = list.switch("one-insn-per-tb")?.unwrap_or(trace.one_by_one);
+    list.switch("split-wx")?;
+    list.take("thread", one_of(&["multi", "single"])).map(drop)
 }
 
 impl Accelerators {
@@ -109,52 +105,5 @@ impl Accelerators {
             Some(first) => bail!("-accel {first} is not available; use -accel tcg"),
         }
         Ok(())
-    }
-}
-
-/// The flags that decide where the UART goes.
-#[derive(Default)]
-pub struct Console {
-    serial: Option<Serial>,
-    pub nographic: bool,
-    pub no_defaults: bool,
-    no_display: bool,
-    no_monitor: bool,
-}
-
-pub fn serial(options: &mut Options, value: &OsStr) -> Result<()> {
-    let serial = match value.as_bytes() {
-        b"stdio" => Serial::Stdio { escapes: false },
-        b"mon:stdio" => Serial::Stdio { escapes: true },
-        b"null" | b"none" => Serial::Null,
-        other => match other.strip_prefix(b"file:") {
-            Some(name) => Serial::File(path(OsStr::from_bytes(name))?),
-            None => bail!("this back end is not supported; use stdio, mon:stdio, file:PATH, null or none"),
-        },
-    };
-    let console = &mut options.console;
-    if value == "none" {
-        console.no_defaults = true;
-    } else if console.serial.is_none() {
-        console.serial = Some(serial);
-    } else {
-        ensure!(serial == Serial::Null, "the board has one UART, and an earlier -serial has it");
-    }
-    Ok(())
-}
-
-pub fn display(options: &mut Options, value: &OsStr) -> Result<()> {
-    one_of(&["none"])(value).map(|_| options.console.no_display = true)
-}
-
-pub fn monitor(options: &mut Options, value: &OsStr) -> Result<()> {
-    one_of(&["none"])(value).map(|_| options.console.no_monitor = true)
-}
-
-impl Console {
-    pub fn serial(self) -> Serial {
-        // Where QEMU would open a window for the UART, the terminal stands in for it.
-        let on_terminal = !self.no_defaults && (self.nographic || !self.no_display);
-        self.serial.unwrap_or(if on_terminal { Serial::Stdio { escapes: !self.no_monitor } } else { Serial::Null })
     }
 }

@@ -2,18 +2,29 @@
 //!
 //! [`table`] lists every flag and property. Whatever it lacks is refused by name, so nothing is silently ignored.
 
+mod chardev;
+mod console;
 mod cpu;
 mod devices;
 mod drives;
+mod globals;
 mod help;
 mod icount;
+mod json;
+mod loader;
 mod log;
 mod machine;
 mod networks;
 mod options;
+mod ports;
+mod probes;
+mod process;
 mod run;
+mod semihosting;
 mod shares;
+mod smp;
 mod subcommand;
+mod switches;
 mod syntax;
 mod table;
 

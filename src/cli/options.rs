@@ -5,13 +5,20 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::console::Console;
 use super::devices::Devices;
-use super::drives;
+use super::globals::Globals;
 use super::log::Log;
-use super::machine::{Accelerators, Console};
+use super::machine::Accelerators;
+use super::ports::Ports;
+use super::process::Process;
+use super::semihosting::Semihosting;
+use super::smp::Topology;
 use super::syntax::{Properties, nearest};
 use super::table::{self, Action, Flag};
-use crate::machine::{Config, Kernel};
+use super::{help, switches};
+use crate::machine::{Config, Firmware, Kernel, Loader};
+use crate::monitor::{MonitorOptions, Protocol};
 
 /// What a command line asks for.
 #[derive(Debug)]
@@ -25,6 +32,8 @@ pub enum Invocation {
 pub struct Launch {
     pub config: Config,
     pub log: Log,
+    pub monitors: Vec<MonitorOptions>,
+    pub process: Process,
     /// Write the device tree here, and do not run.
     pub dump_dtb: Option<PathBuf>,
     /// The symbols and types of the guest's kernel.
@@ -44,40 +53,66 @@ pub struct Options {
     pub accelerators: Accelerators,
     pub console: Console,
     pub devices: Devices,
+    pub ports: Ports,
+    pub globals: Globals,
+    pub topology: Topology,
+    pub semihosting: Semihosting,
+    pub firmware_folders: Vec<PathBuf>,
 }
 
 /// Reads QEMU's flags, without the program's name. It opens no file.
 pub fn parse(arguments: &[OsString]) -> Result<Invocation> {
-    let mut options = Options::default();
-    let mut arguments = arguments.iter();
-    let mut image = None;
+    let (mut arguments, mut steps, mut image) = (arguments.iter(), Vec::new(), None);
     while let Some(word) = arguments.next() {
         if !word.as_encoded_bytes().starts_with(b"-") {
             // A second one is more likely the rest of an argument that lacks its quotes.
             if let Some(first) = image.replace(word) {
                 bail!("'{}' is not a flag, and '{}' is already the disk image", word.display(), first.display());
             }
-            drives::disk(&mut options, word).context("the disk image")?;
+            steps.push((find("-hda")?, "the disk image".into(), word.as_os_str()));
             continue;
         }
-        let flag = find(&word.to_string_lossy())?;
-        let name = word.display();
-        let mut value = || arguments.next().with_context(|| format!("{name} needs an argument: {name} {}", flag.usage));
-        let (value, outcome) = match flag.action {
+        let name = word.to_string_lossy();
+        let flag = find(&name)?;
+        let value = match flag.action {
             Action::Print(text) => return Ok(Invocation::Print(text())),
             Action::Refuse => bail!("{name} is not supported; {}", flag.help),
+            Action::Switch(_) => OsStr::new(""),
+            _ => arguments.next().with_context(|| format!("{name} needs an argument: {name} {}", flag.usage))?,
+        };
+        if let Some(text) = help_for(flag, value) {
+            return Ok(Invocation::Print(text));
+        }
+        steps.push((flag, name, value));
+    }
+    // A global property holds for the devices before it too.
+    steps.sort_by_key(|(flag, ..)| flag.names[0] != "global");
+    let mut options = Options::default();
+    for (flag, name, value) in steps {
+        let outcome = match flag.action {
             Action::Switch(apply) => {
                 apply(&mut options);
                 continue;
             }
-            Action::Value(apply) => value().map(|value| (value, apply(&mut options, value)))?,
-            Action::List(apply) => {
-                value().map(|value| (value, apply_list(flag, value, |list| apply(&mut options, list))))?
-            }
+            Action::Value(apply) => apply(&mut options, value),
+            Action::List(apply) => apply_list(flag, value, |list| apply(&mut options, list)),
+            Action::Print(_) | Action::Refuse => continue,
         };
         outcome.with_context(|| format!("{name} {}", value.display()))?;
     }
     Ok(Invocation::Launch(Box::new(options.finish()?)))
+}
+
+/// What `-device help` or `-device virtio-blk,help` prints.
+fn help_for(flag: &Flag, value: &OsStr) -> Option<String> {
+    let listing = flag.listing?;
+    if value == "help" || value == "?" {
+        return Some(listing());
+    }
+    Properties::parse(value, flag.implied_key())
+        .keys()
+        .any(|key| key == "help" || key == "?")
+        .then(|| help::describe(flag))
 }
 
 fn find(word: &str) -> Result<&'static Flag> {
@@ -96,11 +131,10 @@ fn find(word: &str) -> Result<&'static Flag> {
 
 /// Hands a flag its properties, and refuses any that it leaves.
 fn apply_list(flag: &Flag, value: &OsStr, apply: impl FnOnce(&mut Properties) -> Result<()>) -> Result<()> {
-    if value.as_encoded_bytes().starts_with(b"{") {
-        bail!("JSON is not supported; write key=value,key=value");
-    }
-    let mut properties = Properties::parse(value, flag.implied_key());
-    let known = |key: &str| flag.keys().any(|known| known == key || Some(known) == key.strip_prefix("no"));
+    let mut properties = Properties::read(value, flag.implied_key())?;
+    let is_global = |key: &str| flag.names[0] == "global" && key.contains('.');
+    let known =
+        |key: &str| is_global(key) || flag.keys().any(|known| known == key || Some(known) == key.strip_prefix("no"));
     // A typo comes first, because it is the cause of the missing property that `apply` would report.
     for key in properties.keys().filter(|key| !known(key)) {
         if let Some(meant) = nearest(key, flag.keys()) {
@@ -115,9 +149,32 @@ fn apply_list(flag: &Flag, value: &OsStr, apply: impl FnOnce(&mut Properties) ->
     properties.keys().next().map_or(Ok(()), |key| bail!("property '{key}' does not apply here"))
 }
 
+impl Launch {
+    pub(super) fn has_nothing_to_boot(&self) -> bool {
+        let Config { firmware, kernel, loaders, .. } = &self.config;
+        !matches!(firmware, Firmware::File(_)) && kernel.is_none() && loaders.is_empty()
+    }
+
+    /// The built-in SBI needs a kernel. A machine that a loader starts, or that is there to be looked at, needs neither.
+    fn do_without_kernel(&mut self) {
+        let has_qmp = self.monitors.iter().any(|monitor| monitor.protocol != Protocol::Human);
+        let is_for_inspection = self.has_nothing_to_boot() && (self.config.start_paused || has_qmp);
+        let config = &mut self.config;
+        let starts = |loader: &Loader| matches!(loader, Loader::Start { .. } | Loader::File { hart: Some(_), .. });
+        if is_for_inspection
+            || config.firmware == Firmware::BuiltIn && config.kernel.is_none() && config.loaders.iter().any(starts)
+        {
+            config.firmware = Firmware::None;
+        }
+        if is_for_inspection && !std::mem::replace(&mut config.start_paused, true) {
+            self.warnings.push("there is nothing to boot, so the machine starts paused".into());
+        }
+    }
+}
+
 impl Options {
     fn finish(self) -> Result<Launch> {
-        let Self { mut launch, kernel, initrd, bootargs, accelerators, console, devices } = self;
+        let Self { mut launch, kernel, initrd, bootargs, accelerators, console, devices, .. } = self;
         let bootargs = Some(bootargs).filter(|text| !text.is_empty());
         launch.config.kernel = match kernel {
             Some(path) => Some(Kernel { path, initrd, bootargs }),
@@ -126,8 +183,14 @@ impl Options {
             None => None,
         };
         accelerators.check(&mut launch.warnings)?;
-        launch.config.serial = console.serial();
-        launch.config.devices = devices.connect(&mut launch.warnings)?;
+        let config = &mut launch.config;
+        config.harts = self.topology.harts()?;
+        config.firmware = switches::find_firmware(std::mem::take(&mut config.firmware), &self.firmware_folders);
+        config.semihosting = self.semihosting.finish(&console, config.kernel.as_ref())?;
+        config.devices = devices.connect(&self.ports.finish(&console)?, &mut launch.warnings)?;
+        launch.warnings.extend(self.globals.warnings());
+        console.finish(&mut launch)?;
+        launch.do_without_kernel();
         launch.config.validate()?;
         Ok(launch)
     }

@@ -13,12 +13,15 @@ use crate::hang::{Names, Watchdog};
 use crate::host::quit;
 use crate::inspect::{Linux, Strace};
 use crate::machine::{self, Control, Firmware, Machine, Stopped};
+use crate::monitor::Monitors;
 
 /// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
-pub fn run(Launch { config, log, dump_dtb, vmlinux, strace, warnings }: &Launch) -> Result<u8> {
+pub fn run(
+    launch @ Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, warnings }: &Launch,
+) -> Result<u8> {
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(path) = dump_dtb {
@@ -26,9 +29,10 @@ pub fn run(Launch { config, log, dump_dtb, vmlinux, strace, warnings }: &Launch)
         return std::fs::write(path, tree).map(|()| 0).with_context(|| format!("dumpdtb={}", path.display()));
     }
     ensure!(
-        config.firmware != Firmware::None || config.kernel.is_some(),
+        config.firmware != Firmware::None || config.start_paused || !launch.has_nothing_to_boot(),
         "there is nothing to boot; `-bios none` needs -kernel FILE"
     );
+    let mut process = process.start()?;
     // The handler comes first, so that the guest never runs without it.
     let control = Arc::new(OnceLock::new());
     handle_signals(control.clone())?;
@@ -43,6 +47,8 @@ pub fn run(Launch { config, log, dump_dtb, vmlinux, strace, warnings }: &Launch)
         Names::new(machine, vmlinux.iter().filter_map(|path| DebugFile::open(path).ok()).map(Arc::new))
     };
     let _watchdog = control.with(|machine| Watchdog::start(machine, names))?.context("cannot start a thread")?;
+    let _monitors = Monitors::start(monitors, &machine)?;
+    process.ready()?;
     machine.run()
 }
 

@@ -33,6 +33,19 @@ impl Properties {
         Self(items)
     }
 
+    /// Reads a list, or a JSON object.
+    pub fn read(text: &OsStr, implied: Option<&str>) -> Result<Self> {
+        match text.as_bytes().trim_ascii_start() {
+            json @ [b'{', ..] => super::json::properties(json).map(Self),
+            _ => Ok(Self::parse(text, implied)),
+        }
+    }
+
+    /// Adds a property that any other with its key overrides.
+    pub fn set_default(&mut self, key: &str, value: impl Into<OsString>) {
+        self.0.insert(0, (key.into(), Some(value.into())));
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(key, _)| key.as_str())
     }

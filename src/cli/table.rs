@@ -1,6 +1,7 @@
 //! Every flag and property. Parsing, `-help` and `docs/qemu-compatibility.md` all come from here.
 
 mod devices;
+mod host;
 
 use std::ffi::OsStr;
 
@@ -8,7 +9,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{cpu, help, icount, machine};
+use super::{globals, help, icount, machine, probes, smp, switches};
 
 pub struct Flag {
     /// Without a dash.
@@ -22,6 +23,8 @@ pub struct Flag {
     /// More properties, which the help lists under another flag.
     borrowed: &'static [(&'static str, &'static str)],
     pub action: Action,
+    /// What `help` as its argument prints.
+    pub listing: Option<fn() -> String>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +49,10 @@ impl Flag {
         self.keys().next().filter(|_| self.properties[0].0.starts_with('['))
     }
 
+    const fn lists(self, listing: fn() -> String) -> Self {
+        Self { listing: Some(listing), ..self }
+    }
+
     const fn with(self, properties: &'static [(&'static str, &'static str)]) -> Self {
         Self { properties, ..self }
     }
@@ -56,7 +63,7 @@ impl Flag {
 }
 
 const fn flag(names: &'static [&'static str], usage: &'static str, action: Action, help: &'static str) -> Flag {
-    Flag { names, usage, help, properties: &[], borrowed: &[], action }
+    Flag { names, usage, help, properties: &[], borrowed: &[], action, listing: None }
 }
 
 const fn refused(names: &'static [&'static str], advice: &'static str) -> Flag {
@@ -70,24 +77,30 @@ pub fn flags() -> impl Iterator<Item = &'static Flag> {
 pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Machine", MACHINE),
     ("Boot", BOOT),
-    ("Console", CONSOLE),
+    ("Consoles and monitors", host::CONSOLE),
     ("Devices", devices::DEVICES),
     ("Disks", devices::DISKS),
     ("Network", devices::NETWORK),
     ("Shared folders", devices::SHARES),
     ("Repeating a run", REPEATING),
+    ("Process", host::PROCESS),
+    ("Log", host::LOG),
     ("Information", INFORMATION),
+    ("Accepted, with no effect", host::NO_EFFECT),
     ("Refused", REFUSED),
 ];
 
 const MACHINE: &[Flag] = &[
-    flag(&["machine", "M"], "virt[,…]", List(machine::machine), "The board.").with(&[
+    flag(&["machine", "M"], "virt[,…]", List(machine::machine), "The board.").lists(probes::machines).with(&[
         ("[type=]virt", "The only board, and the default."),
         ("accel=NAME[:NAME…]", "As `-accel`."),
         ("dumpdtb=FILE", "Write the device tree and exit."),
-        ("acpi=off, aclint=off, aia=none, usb=off", "No effect: the board has none of these."),
+        ("aclint=on|off", "Describe the CLINT as an ACLINT, and add its device for S-mode interrupts."),
+        ("firmware=, kernel=, initrd=, dtb=FILE, append=TEXT", "As `-bios` and the flags of these names."),
+        ("acpi=off|auto, aia=none, usb=off", "No effect: the board has none of these."),
+        ("graphics=, dump-guest-core=, mem-merge=, suppress-vmdesc=on|off", "No effect."),
     ]),
-    flag(&["cpu"], "MODEL[,…]", Value(cpu::cpu), "The harts' model and extensions.").with(&[
+    flag(&["cpu"], "MODEL[,…]", Value(globals::cpu), "The harts' model and extensions.").lists(probes::cpus).with(&[
         ("[model=]NAME", "`rv64` (the default), `max`, `rv64i`, `sifive-u54` or `sifive-e51`."),
         ("EXTENSION=on|off", "Such as `c`, `zbb` or `svpbmt`. One that hartwell lacks can only be `off`."),
         ("s=on|off, u=on|off", "S-mode and U-mode."),
@@ -99,21 +112,30 @@ const MACHINE: &[Flag] = &[
         ("priv_spec=v1.12.0|v1.13.0, vlen=N, elen=N, vext_spec=TEXT", "No effect."),
         ("cbom_blocksize=64, cbop_blocksize=64, cboz_blocksize=64", "No effect."),
     ]),
-    flag(&["smp"], "N", List(machine::smp), "The number of harts, each on a host thread.")
-        .with(&[("[cpus=]N", "From 1 to 64. Default 1.")]),
-    flag(&["m"], "SIZE", List(machine::memory), "The size of RAM.")
-        .with(&[("[size=]SIZE", "From 1M to 1T, in MiB without a suffix. Default 128M.")]),
-    flag(&["accel"], "tcg[,…]", List(machine::accel), "How harts execute.").with(&[
+    flag(&["smp"], "N[,…]", List(smp::smp), "The number of harts, each on a host thread.").with(&[
+        ("[cpus=]N", "From 1 to 64. Default: `maxcpus`, or else the topology's product."),
+        ("maxcpus=, sockets=, cores=, threads=N", "Must agree with each other. The guest sees one flat cluster."),
+        ("drawers=1, books=1, dies=1, clusters=1, modules=1", "No effect."),
+    ]),
+    flag(&["m"], "SIZE", List(machine::memory), "The size of RAM.").with(&[
+        ("[size=]SIZE", "From 1M to 1T, in MiB without a suffix. Default 128M."),
+        ("slots=N, maxmem=SIZE", "No effect."),
+    ]),
+    flag(&["accel"], "tcg[,…]", List(machine::accel), "How harts execute.").lists(probes::accelerators).with(&[
         ("[accel=]tcg", "`kvm`, `hvf` and the like are skipped if `tcg` is named too."),
         ("jit=on|off", "`off` leaves only the interpreter. Default `on`."),
         ("hot=N", "How often a block is interpreted before it is compiled. Default 10."),
         ("tb-size=MIB", "The limit on compiled code, from 1 to 1024. Default 256."),
         ("stats=on|off", "Print the compiler's counters at exit."),
-        ("thread=multi", "No effect: each hart has a thread."),
+        ("one-insn-per-tb=on|off", "As `-singlestep`."),
+        ("thread=multi|single, split-wx=on|off", "No effect: each hart has a thread."),
     ]),
-    flag(&["nodefaults"], "", Switch(|o| o.console.no_defaults = true), "Connect the UART only if `-serial` says so."),
-    flag(&["name"], "NAME", List(machine::name), "No effect.")
-        .with(&[("[guest=]NAME, debug-threads=on|off", "No effect.")]),
+    flag(&["nodefaults"], "", Switch(|o| o.console.no_defaults = true), "Connect no UART or monitor unless told to."),
+    flag(&["rtc"], "PROPERTY[,…]", List(switches::rtc), "The real-time clock.").with(&[
+        ("base=utc|localtime|DATE", "What it starts at. `DATE` is `2006-06-17` or `2006-06-17T16:01:21`."),
+        ("clock=vm|host|rt", "With `vm`, the default, it stands still while the machine is paused."),
+        ("driftfix=none|slew", "No effect."),
+    ]),
 ];
 
 const BOOT: &[Flag] = &[
@@ -128,13 +150,14 @@ const BOOT: &[Flag] = &[
         "A device tree in place of the generated one.",
     ),
     flag(&["no-reboot"], "", Switch(|o| o.launch.config.no_reboot = true), "Exit with status 0 when the guest resets."),
-];
-
-const CONSOLE: &[Flag] = &[
-    flag(&["nographic"], "", Switch(|o| o.console.nographic = true), "Put the UART on the terminal. Ctrl-A x quits."),
-    flag(&["serial"], "BACKEND", Value(machine::serial), "`mon:stdio`, `stdio`, `file:PATH`, `null` or `none`."),
-    flag(&["monitor"], "none", Value(machine::monitor), "Turn off the default console's Ctrl-A keys."),
-    flag(&["display"], "none", Value(machine::display), "Leave the UART to `-serial` or `-nographic`."),
+    flag(&["S"], "", Switch(|o| o.launch.config.start_paused = true), "Start paused."),
+    flag(&["no-shutdown"], "", Switch(|o| o.launch.config.no_shutdown = true), "Pause when the guest powers off."),
+    flag(&["action"], "EVENT=ACTION[,…]", List(switches::action), "What follows a reset or a power-off.").with(&[
+        ("reboot=reset|shutdown", "`shutdown` is `-no-reboot`."),
+        ("shutdown=poweroff|pause", "`pause` is `-no-shutdown`."),
+        ("panic=, watchdog=ACTION", "No effect: no device reports either."),
+    ]),
+    flag(&["L"], "DIR", Value(|o, v| path(v).map(|path| o.firmware_folders.push(path))), "Look for `-bios` here too."),
 ];
 
 const REPEATING: &[Flag] = &[
@@ -154,18 +177,6 @@ const REPEATING: &[Flag] = &[
 
 const INFORMATION: &[Flag] = &[
     flag(
-        &["d"],
-        "ITEM[,…]",
-        Value(machine::log_items),
-        "`guest_errors` or `unimp`: log the guest's misuse of devices.",
-    ),
-    flag(
-        &["D"],
-        "FILE",
-        Value(|o, v| path(v).map(|path| o.launch.log.file = Some(path))),
-        "Write the log of `-d` and `-strace` here, not to standard error.",
-    ),
-    flag(
         &["strace"],
         "NAME",
         Value(machine::strace),
@@ -184,14 +195,17 @@ const INFORMATION: &[Flag] = &[
 
 /// Flags of QEMU's that users are likely to try. Each is better told what to do than taken for a typo.
 const REFUSED: &[Flag] = &[
-    refused(&["chardev", "parallel", "echr"], "use `-nographic` or `-serial`"),
-    refused(&["mon", "qmp", "no-shutdown"], "there is no monitor"),
-    refused(&["s", "S", "gdb"], "there is no gdb server"),
-    refused(&["vga", "vnc", "full-screen", "usb"], "the board has no display or USB; use `-nographic`"),
-    refused(&["semihosting", "semihosting-config"], "print through the UART, and exit through the test finisher"),
+    refused(&["s", "gdb"], "there is no gdb server"),
+    refused(&["vnc", "spice", "full-screen", "usb", "usbdevice"], "the board has no display or USB; use `-nographic`"),
     refused(&["pflash"], "the board has no flash; use `-bios`"),
-    refused(&["rtc", "loadvm"], "the date is the host's, and no state is saved"),
-    refused(&["daemonize", "pidfile"], "start it in the background from the shell"),
-    refused(&["L"], "give `-bios` the file's whole path"),
+    refused(&["loadvm"], "no state is saved"),
+    refused(
+        &["fw_cfg", "smbios", "acpitable"],
+        "the guest learns of the board from its device tree; use `-append` or `-dtb`",
+    ),
+    refused(&["numa", "mem-path"], "RAM is one node of private memory; use `-m`"),
+    refused(&["readconfig", "set"], "give the settings as flags"),
+    refused(&["trace", "plugin"], "use `-d`"),
+    refused(&["sd", "mtdblock"], "use `-drive`"),
     refused(&["enable-kvm"], "use `-accel tcg`"),
 ];

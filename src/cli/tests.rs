@@ -7,8 +7,9 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::block::{Cache, DiskOptions, Format};
+use crate::chardev::{CharKind, CharOptions};
 use crate::devices::virtio::MmioVersion;
-use crate::machine::{Config, Engine, Firmware, Kernel, Serial, VirtioKind};
+use crate::machine::{Config, Engine, Firmware, Kernel, VirtioKind};
 use crate::net::NetKind;
 
 pub fn seeded() -> ProptestConfig {
@@ -63,7 +64,7 @@ fn spellings_of_one_machine() {
     let plain = config("-m 1024 -smp 2 -no-reboot -global virtio-mmio.force-legacy=false");
     assert_eq!((plain.memory, plain.harts, plain.no_reboot), (1 << 30, 2, true));
     assert_eq!(plain.mmio_version, MmioVersion::Modern);
-    let other = "--M type=virt,acpi=off -m 64M --m size=1g -smp cpus=2 --no-reboot -bios x -bios default -name VM
+    let other = "--M type=virt,acpi=off -m 64M --m size=1g -smp cpus=2 --no-reboot -bios x -bios default -vga none
                  -global driver=virtio-mmio,property=force-legacy,value=no";
     assert_eq!(config(other), plain);
     assert_eq!([config("-m 0").memory, config("-m 1025K").memory], [128 << 20, 1032 << 10]);
@@ -79,23 +80,69 @@ fn the_engine_and_the_log() {
 }
 
 #[test]
-fn where_the_uart_goes() {
-    let (muxed, plain) = (Serial::Stdio { escapes: true }, Serial::Stdio { escapes: false });
-    for (line, serial) in [
-        ("", &muxed),
-        ("-nographic", &muxed),
-        ("-display none -nographic", &muxed),
-        ("-nodefaults -serial mon:stdio -serial null", &muxed),
-        ("-nographic -monitor none", &plain),
-        ("-display none -serial stdio", &plain),
-        ("-display none", &Serial::Null),
-        ("-nographic -nodefaults", &Serial::Null),
-        ("-nographic -serial none", &Serial::Null),
-        ("-nographic -serial null", &Serial::Null),
-        ("-nographic -serial file:a,b", &Serial::File("a,b".into())),
+fn where_the_uart_and_the_monitor_go() {
+    let name = |options: &CharOptions| match &options.kind {
+        CharKind::Stdio { signals } => if *signals { "stdio" } else { "raw" }.into(),
+        CharKind::File { output, .. } => output.path.display().to_string(),
+        other => format!("{other:?}").to_lowercase(),
+    };
+    for (line, places) in [
+        ("", "raw raw"),
+        ("-display none -nographic", "raw raw"),
+        ("-nodefaults -serial mon:stdio -serial null", "raw raw"),
+        ("-nographic -monitor none", "stdio"),
+        ("-nographic -serial stdio", "stdio"),
+        ("-nographic -qmp file:q", "stdio q"),
+        ("-monitor stdio", "null stdio"),
+        ("-display none", "null"),
+        ("-daemonize", "null"),
+        ("-nographic -nodefaults", "null"),
+        ("-nographic -serial none", "null stdio"),
+        ("-nographic -serial file:a,b", "a,b stdio"),
+        ("-serial null -serial mon:stdio", "null raw"),
     ] {
-        assert_eq!(&config(line).serial, serial, "{line}");
+        let Launch { config, monitors, .. } = launch(line);
+        let all = [&config.serial].into_iter().chain(monitors.iter().map(|monitor| &monitor.chardev));
+        assert_eq!(all.map(name).collect::<Vec<String>>().join(" "), places, "{line}");
     }
+}
+
+#[test]
+fn topologies() {
+    for (line, harts) in [
+        ("sockets=2,cores=3", 6),
+        ("4,cores=2", 4),
+        ("2,maxcpus=8,threads=2", 2),
+        ("maxcpus=3", 3),
+        ("4 -smp cores=2", 4),
+    ] {
+        assert_eq!(config(&format!("-smp {line}")).harts, harts, "{line}");
+    }
+}
+
+#[test]
+fn a_global_property_is_a_default_for_its_kind() {
+    let line = "-device virtio-serial -device virtio-serial-device -device virtio-serial-pci,max_ports=2
+        -global virtio-serial-pci.max_ports=9 -cpu rv64,zba=on -global riscv-cpu.zbb=off -global virtio-blk-device.serial=x";
+    let Launch { config, warnings, .. } = launch(line);
+    let ports = |kind: &VirtioKind| if let VirtioKind::Serial(bus) = kind { bus.max_ports } else { 0 };
+    assert_eq!(config.devices.iter().map(|device| ports(&device.kind)).collect::<Vec<_>>(), [9, 31, 2]);
+    assert_eq!(config.extensions, self::config("-cpu rv64,zbb=off").extensions);
+    assert_eq!(warnings, ["-global virtio-blk-device.serial: there is no such device"]);
+}
+
+#[test]
+fn ports_find_their_bus_and_number() {
+    let line = "-device virtio-serial,id=a -device virtserialport -device virtconsole -device virtio-serial
+        -device virtconsole -device virtserialport,bus=a.0,nr=1";
+    let numbers = |kind: &VirtioKind| match kind {
+        VirtioKind::Serial(bus) => bus.ports.iter().map(|port| port.identity.number).collect(),
+        _ => Vec::new(),
+    };
+    assert_eq!(
+        config(line).devices.iter().map(|device| numbers(&device.kind)).collect::<Vec<_>>(),
+        [vec![1, 2, 0], vec![0]]
+    );
 }
 
 #[test]
@@ -138,11 +185,23 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-kernel", "-kernel needs an argument"),
         ("-m lots", "-m lots: size: 'lots' is not a size"),
         ("-m 2T", "from 1M to 1T"),
-        ("-m 1G,slots=2", "property 'slots' is not supported"),
+        ("-m 1G,banks=2", "property 'banks' is not supported"),
         ("-smp 0", "1 to 64"),
         ("-smp 65", "1 to 64"),
         ("-M spike", "'spike' is not supported; use virt"),
-        ("-M virt,aclint=on", "aclint=on is not supported"),
+        ("-M virt,acpi=on", "acpi=on is not supported"),
+        ("-smp 4,cores=3", "multiply to 3"),
+        ("-smp 4,maxcpus=2", "less than"),
+        ("-rtc base=2023-02-29", "localtime"),
+        ("-dfilter 5..4", "START+SIZE"),
+        ("-echr 256", "one byte"),
+        ("-uuid 1234", "8-4-4-4-12"),
+        ("-sandbox on", "use off"),
+        ("-semihosting-config target=gdb", "use native or auto"),
+        ("-device virtconsole", "add -device virtio-serial-device"),
+        ("-device virtio-serial -device virtserialport,nr=0", "free nr="),
+        ("-device virtio-serial,max_ports=512", "1 to 511"),
+        ("-device loader,addr=1", "give file="),
         ("-cpu rv64,v=true", "'v' is not supported"),
         ("-accel kvm", "use -accel tcg"),
         ("-accel tcg,tb-size=1025", "tb-size"),
@@ -150,9 +209,13 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-initrd x", "-initrd needs -kernel"),
         ("-append x", "-append needs -kernel"),
         ("-d guest_error", "did you mean guest_errors?"),
-        ("-serial pty", "-serial pty: this back end is not supported"),
-        ("-serial stdio -serial file:x", "one UART"),
-        ("-monitor stdio", "use none"),
+        ("-serial msmouse", "-serial msmouse: this back end is not supported"),
+        ("-serial stdoi", "did you mean stdio?"),
+        ("-serial tcp:4444", "[HOST]:PORT"),
+        ("-serial tcp::1,websocket=on", "'websocket' does not apply"),
+        ("-monitor chardev:a", "no -chardev with id=a"),
+        ("-chardev socket,id=a,port=65536", "not a port"),
+        ("-chardev null,id=a -chardev pty,id=a", "used twice"),
         ("-drive fiel=x,id=a", "unknown property 'fiel'; did you mean file?"),
         ("-drive file=x,id=a,format=vmdk", "qemu-img convert"),
         ("-drive file=x,id=a -drive file=y,id=a", "id 'a' is used twice"),
@@ -162,11 +225,11 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-device virtio-rng-device,mac=52:54:00:00:00:01", "'mac' does not apply"),
         ("-device virtio-rng-device,bus=pcie.0", "no bus 'pcie.0'"),
         ("-device virtio-rng-device,bus=virtio-mmio-bus.8", "0 to 7"),
-        (r#"-device {"driver":"virtio-rng-device"}"#, "JSON"),
+        (r#"-device {"driver":"virtio-rng-device""#, "JSON is malformed"),
         ("-netdev vde,id=a", "use user or tap"),
         ("-netdev user", "id= is missing"),
         ("-netdev user,id=a,hostfwd=22", "hostfwd: "),
-        ("-global riscv-cpu.smepmp=on", "only virtio-mmio.force-legacy"),
+        ("-global riscv-cpu.smepmp=on", "'smepmp' is not supported"),
     ] {
         let error = format!("{:#}", launch_of(line.split(' ')).expect_err(line));
         assert!(error.contains(message), "{line}: {error}");
@@ -188,6 +251,24 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("m", "1G", ""),
     ("accel", "tcg", ""),
     ("name", "x", ""),
+    ("rtc", "base=utc", ""),
+    ("icount", "shift=0", ""),
+    ("action", "panic=none", ""),
+    ("boot", "c", ""),
+    ("overcommit", "cpu-pm=on", ""),
+    ("msg", "timestamp=on", ""),
+    ("semihosting-config", "enable=on", ""),
+    ("mon", "a", "-chardev null,id=a"),
+    ("chardev", "stdio,id=a", ""),
+    ("chardev", "file,id=a,path=x", ""),
+    ("chardev", "socket,id=a,path=x", ""),
+    ("chardev", "socket,id=a,port=1", ""),
+    ("chardev", "udp,id=a,port=1", ""),
+    ("chardev", "ringbuf,id=a", ""),
+    ("device", "virtio-serial", ""),
+    ("device", "virtconsole", "-device virtio-serial"),
+    ("device", "loader,file=x", ""),
+    ("device", "loader,addr=1,data=1,data-len=1", ""),
     ("device", "virtio-rng-device", ""),
     ("device", "virtio-blk-device,drive=a", "-drive file=x,id=a"),
     ("device", "virtio-net-device,netdev=a", "-netdev user,id=a"),
@@ -213,7 +294,7 @@ const LISTS: &[(&str, &str, &str)] = &[
 #[test]
 fn every_documented_property_is_read() {
     for flag in table::flags() {
-        for key in flag.keys() {
+        for key in flag.keys().filter(|&key| key != "DRIVER.PROPERTY") {
             let is_read = LISTS.iter().filter(|(name, ..)| flag.names.contains(name)).any(|(name, base, rest)| {
                 let outcome = launch_of(format!("-{name} {base},{key}=? {rest}").split_whitespace());
                 outcome.err().is_none_or(|error| !format!("{error:#}").contains("does not apply"))

@@ -1,16 +1,30 @@
 //! The commands that the human monitor and gdb's `monitor` share. Each is one row of a table, which `help` prints.
 
+mod board;
+mod core_file;
+mod harts;
+mod memory;
 mod network;
 mod paging;
+mod run;
+mod syntax;
 mod traps;
 
 use std::fmt::Display;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use board::uuid;
+pub use harts::thread_id;
+pub use run::status_name;
 pub use traps::describe as describe_trap;
 
 use crate::cpu::{Hart, Register};
+use crate::host::quit;
 use crate::machine::{Control, Stopped};
+
+/// The release of QEMU whose command line and monitor we follow, and which we give to scripts that ask.
+pub const QEMU_VERSION: [u32; 3] = [10, 0, 0];
+pub const VERSION: &str = concat!("hartwell ", env!("CARGO_PKG_VERSION"));
 
 struct Command {
     /// A name may have several words, as `info mem` has.
@@ -21,7 +35,16 @@ struct Command {
     run: fn(&mut Call) -> Result<()>,
 }
 
-const GROUPS: &[&[Command]] = &[GENERAL, network::COMMANDS, paging::COMMANDS, traps::COMMANDS];
+const GROUPS: &[&[Command]] = &[
+    GENERAL,
+    run::COMMANDS,
+    harts::COMMANDS,
+    memory::COMMANDS,
+    board::COMMANDS,
+    network::COMMANDS,
+    paging::COMMANDS,
+    traps::COMMANDS,
+];
 
 const GENERAL: &[Command] =
     &[Command { names: &["help", "?"], usage: "[COMMAND…]", help: "List the commands.", run: help }];
@@ -31,6 +54,7 @@ pub struct Session {
     control: Control,
     /// The hart that commands are about.
     pub hart: usize,
+    format: memory::Format,
 }
 
 /// One run of a command. The harts stand still throughout.
@@ -44,26 +68,38 @@ struct Call<'a> {
 
 impl Session {
     pub fn new(control: Control) -> Self {
-        Self { control, hart: 0 }
+        Self { control, hart: 0, format: memory::Format::default() }
     }
 
     /// Returns what the command prints, in whole lines.
     pub fn execute(&mut self, line: &str) -> Result<String> {
-        let words: Vec<_> = line.trim_start_matches('\u{feff}').split_whitespace().collect();
+        self.run(&syntax::words(line)?.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// As [`Self::execute`], for words that are never split further.
+    pub fn run(&mut self, words: &[&str]) -> Result<String> {
         if words.is_empty() {
             return Ok(String::new());
         }
-        let (command, name) = find(&words)?;
+        let (command, name) = find(words)?;
         let arguments = &words[name.split(' ').count()..];
         let forms = || command.usage.split_whitespace();
         let most = if command.usage.contains('…') { usize::MAX } else { forms().count() };
         let least = forms().filter(|form| !form.starts_with('[')).count();
         ensure!((least..=most).contains(&arguments.len()), "usage: {name} {}", command.usage);
+        if command.names[0] == run::QUIT {
+            // A hart that waits for a stalled console would never stop otherwise.
+            quit::announce();
+        }
         self.control.clone().with(|machine| {
             let mut call = Call { machine, session: self, arguments, output: String::new() };
             (command.run)(&mut call).map(|()| call.output)
         })?
     }
+}
+
+pub fn names() -> Vec<&'static str> {
+    commands().map(|command| command.names[0]).collect()
 }
 
 fn commands() -> impl Iterator<Item = &'static Command> {
@@ -99,8 +135,12 @@ impl Call<'_> {
         self.machine.hart(self.session.hart)
     }
 
+    fn number(&mut self, expression: &str) -> Result<u64> {
+        syntax::evaluate(expression, &mut |word| self.atom(word))
+    }
+
     /// A decimal number, a hexadecimal one after `0x`, or a register after `$`.
-    fn number(&mut self, word: &str) -> Result<u64> {
+    fn atom(&mut self, word: &str) -> Result<u64> {
         let value = match (word.strip_prefix('$'), word.strip_prefix("0x")) {
             (Some(name), _) => Register::named(name).and_then(|r| self.machine.hart_mut(self.session.hart).register(r)),
             (_, Some(digits)) => u64::from_str_radix(digits, 16).ok(),

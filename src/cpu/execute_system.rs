@@ -24,7 +24,13 @@ impl Hart {
                 state.reservation = 0;
                 self.stop = Some(Stop::Sbi);
             }
-            System::Ebreak => return Err(Exception { cause: Cause::Breakpoint, tval: state.pc }),
+            System::Ebreak => {
+                let pc = state.pc;
+                if !self.is_semihosting_call() {
+                    return Err(Exception { cause: Cause::Breakpoint, tval: pc });
+                }
+                self.stop = Some(Stop::Semihosting);
+            }
             System::Mret => {
                 Exception::require(machine)?;
                 return Ok(self.leave_trap(Privilege::Machine));
@@ -70,6 +76,15 @@ impl Hart {
             }
         }
         Ok(next)
+    }
+
+    /// Whether the `ebreak` at `pc` lies between `slli zero, zero, 31` and `srai zero, zero, 7`, where that counts.
+    fn is_semihosting_call(&self) -> bool {
+        let (state, mut words) = (&self.core.state, [[0; 4]; 3]);
+        self.semihosting.is_some_and(|lowest| state.privilege >= lowest) && {
+            self.space().read(VirtAddr(state.pc.wrapping_sub(4)), words.as_flattened_mut());
+            words.map(u32::from_le_bytes) == [0x01f0_1013, 0x0010_0073, 0x4070_5013]
+        }
     }
 
     /// Loads a doubleword on behalf of the `ecall` that has just stopped the hart, which takes any exception.

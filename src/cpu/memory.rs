@@ -204,7 +204,11 @@ impl Hart {
             Ok(offset) if cached => Ok(Place::Ram(offset)),
             Ok(offset) => Ok(Place::WatchedRam(offset)),
             Err(_) if self.platform.map.covers(physical, size) => Ok(Place::Device(physical)),
-            Err(_) => Err(access.access_fault(address)),
+            Err(_) => {
+                let verb = if access == Access::Write { "write" } else { "read" };
+                crate::guest_error!("Invalid {verb} at addr {:#x}, size {size}: nothing is there", physical.0);
+                Err(access.access_fault(address))
+            }
         }
     }
 

@@ -8,6 +8,7 @@ mod execute_float;
 mod execute_system;
 mod fetch;
 mod kept;
+mod log;
 mod memory;
 mod pace;
 mod pmp;
@@ -91,6 +92,8 @@ pub struct Hart {
     pub counters: Counters,
     /// Set during the hart's turn in deterministic mode.
     pub pace: Option<Pace>,
+    /// The lowest privilege whose semihosting calls stop the hart, if any does.
+    pub semihosting: Option<Privilege>,
     id: usize,
     platform: Platform,
     line: Arc<HartLine>,
@@ -118,6 +121,7 @@ impl Hart {
             core,
             counters: Counters::default(),
             pace: None,
+            semihosting: None,
             id,
             line: platform.lines[id].clone(),
             platform,

@@ -20,6 +20,8 @@ pub enum Stop {
     Spin,
     /// It has executed an `ecall` that the built-in SBI must now answer.
     Sbi,
+    /// It has executed the `ebreak` of a semihosting call, which must now be answered.
+    Semihosting,
     /// It has met one of its triggers: see [`Hart::hit`].
     Hit,
 }

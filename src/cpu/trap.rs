@@ -109,6 +109,7 @@ impl Hart {
         self.counters.traps += 1;
         let State { pc, privilege: from, steps, .. } = self.core.state;
         let trap = Trap { cause, pc, tval, from, to, steps };
+        super::log::trap(self.id, trap);
         self.record_trap(trap);
         self.chain.trapped(trap, &self.core.state);
         let state = &mut self.core.state;

@@ -7,6 +7,7 @@ mod plic;
 mod registers;
 mod rom;
 mod rtc;
+mod sswi;
 #[cfg(test)]
 mod testing;
 mod uart;
@@ -17,4 +18,5 @@ pub use finisher::Finisher;
 pub use plic::Plic;
 pub use rom::Rom;
 pub use rtc::Rtc;
+pub use sswi::Sswi;
 pub use uart::Uart;

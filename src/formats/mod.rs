@@ -5,6 +5,7 @@
 mod blob;
 pub mod debug;
 mod elf;
+mod placed;
 mod raw;
 
 use std::io;
@@ -38,6 +39,8 @@ pub enum Error {
     NotElf,
     #[error("this ELF file has nothing to load; link it into an executable first")]
     NotLinked,
+    #[error("the file has no addresses of its own; give addr=")]
+    NoAddress,
     #[error(
         "it occupies {:#x}..{:#x}, but RAM is {:#x}..{:#x}; link it for RAM, or raise -m",
         .needs.start, .needs.end, .ram.start, .ram.end

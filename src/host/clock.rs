@@ -1,7 +1,9 @@
 //! Guest time. It is the only way by which harts and devices learn the time, and it stands still while paused.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
+
+use super::calendar::Calendar;
 
 use super::timer::Agenda;
 
@@ -17,17 +19,28 @@ pub struct Clock {
     calendar_origin: Duration,
     /// Only a counted clock has this.
     agenda: Option<Agenda>,
+    calendar_runs_while_paused: bool,
 }
 
 impl Default for Clock {
-    /// A running clock that reads zero.
     fn default() -> Self {
-        let calendar_origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { origin: Instant::now(), agenda: None, state: AtomicU64::new(0), calendar_origin }
+        Self::new(Calendar::default())
     }
 }
 
 impl Clock {
+    /// A running clock that reads zero.
+    pub fn new(Calendar { base, runs_while_paused }: Calendar) -> Self {
+        let state = AtomicU64::new(0);
+        Self {
+            origin: Instant::now(),
+            agenda: None,
+            state,
+            calendar_origin: base.now(),
+            calendar_runs_while_paused: runs_while_paused,
+        }
+    }
+
     /// Nanoseconds since power-on.
     pub fn nanos(&self) -> u64 {
         match self.state.load(Ordering::Acquire) {
@@ -38,7 +51,8 @@ impl Clock {
 
     /// Nanoseconds since 1970, as the guest's calendar has it.
     pub fn calendar_nanos(&self) -> u64 {
-        self.calendar_origin.as_nanos() as u64 + self.nanos()
+        self.calendar_origin.as_nanos() as u64
+            + if self.calendar_runs_while_paused { self.host_nanos() } else { self.nanos() }
     }
 
     /// Stops time. Only one thread may pause and resume.
@@ -56,7 +70,12 @@ impl Clock {
 
     /// Makes this a counted clock that reads zero. Its calendar follows guest time.
     pub fn counted(self) -> Self {
-        Self { state: AtomicU64::new(PAUSED), agenda: Some(Agenda::default()), ..self }
+        Self {
+            state: AtomicU64::new(PAUSED),
+            agenda: Some(Agenda::default()),
+            calendar_runs_while_paused: false,
+            ..self
+        }
     }
 
     /// Sets a clock that is counted or paused.

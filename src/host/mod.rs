@@ -3,8 +3,10 @@
 pub mod arena;
 pub mod background;
 pub mod buffer;
+pub mod calendar;
 pub mod clock;
 mod counters;
+pub mod daemon;
 pub mod descriptor;
 pub mod entropy;
 pub mod lock;
@@ -13,6 +15,7 @@ pub mod memory;
 pub mod prefault;
 pub mod quit;
 pub mod tap;
+pub mod temporary;
 pub mod terminal;
 pub mod timer;
 pub mod writeback;

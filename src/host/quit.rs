@@ -2,16 +2,26 @@
 
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// How long output may still be waited for after the wish.
 const GRACE: Duration = Duration::from_millis(500);
 
 static ASKED: OnceLock<Instant> = OnceLock::new();
+static BY_SIGNAL: AtomicBool = AtomicBool::new(false);
 
 /// Records the wish. The caller then stops the machine, which a stalled console can no longer hold up.
 pub fn announce() {
     ASKED.get_or_init(Instant::now);
+}
+
+pub fn is_announced() -> bool {
+    ASKED.get().is_some()
+}
+
+pub fn is_by_signal() -> bool {
+    BY_SIGNAL.load(SeqCst)
 }
 
 /// Whether it is time to give up on output that nobody takes.
@@ -22,6 +32,7 @@ pub fn is_overdue() -> bool {
 /// On SIGINT, SIGTERM or SIGHUP, announces the wish and calls `stop` on a thread of its own. Once per process.
 pub fn on_signal(stop: impl Fn() + Send + 'static) -> io::Result<()> {
     let handler = move || {
+        BY_SIGNAL.store(true, SeqCst);
         announce();
         stop();
     };

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 
 use super::progress::{Log, Progress};
 use crate::block::{Cache, DiskOptions, Format};
-use crate::machine::{Config, Kernel, Machine, Place, Serial, Virtio, VirtioKind};
+use crate::chardev::CharOptions;
+use crate::machine::{Config, Kernel, Machine, Place, Virtio, VirtioKind};
 
 /// The raw disk that becomes the image.
 pub const DISK: &str = "image.raw";
@@ -55,7 +56,7 @@ fn config(work: &Path, console: &Path) -> Result<Config> {
             bootargs: Some(b"console=ttyS0 quiet panic=-1".into()),
         }),
         no_reboot: true,
-        serial: Serial::File(console.into()),
+        serial: CharOptions::file("serial0", console),
         devices: devices.map(|kind| Virtio { place: Place::Mmio(None), kind }).into(),
         ..Config::default()
     })

@@ -5,25 +5,26 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::gate::Gate;
-use super::{Serial, VirtioKind};
+use super::{SerialBus, SerialPort, VirtioKind};
 use crate::block::Disk;
-use crate::chardev::{CharBackend, DEFAULT_ESCAPE, Mux, Null, Stream};
-use crate::devices::virtio::{VirtioBlock, VirtioDevice, VirtioNet, VirtioRng, VirtioShare};
+use crate::chardev::{CharBackend, Chardevs, Null, Role};
+use crate::devices::virtio::{VirtioBlock, VirtioConsole, VirtioDevice, VirtioNet, VirtioRng, VirtioShare};
 use crate::host::Waker;
 use crate::net::Networks;
 use crate::share::Session;
 
-pub fn console(serial: &Serial, quit: Waker) -> Result<Box<dyn CharBackend>> {
-    Ok(match serial {
-        Serial::Null => Box::new(Null),
-        Serial::Stdio { escapes } => {
-            let mux = escapes.then_some(Mux { escape: DEFAULT_ESCAPE, quit });
-            Box::new(Stream::stdio(mux, !escapes).context("-serial stdio")?)
-        }
-        Serial::File(path) => {
-            Box::new(Stream::file(path, false).with_context(|| format!("-serial file:{}", path.display()))?)
-        }
-    })
+fn serial(bus: &SerialBus, waker: &Waker, gate: &Arc<Gate>, chardevs: &Chardevs) -> Result<VirtioConsole> {
+    let mut ports = Vec::new();
+    for SerialPort { identity, chardev } in &bus.ports {
+        let backend: Box<dyn CharBackend> = match chardev {
+            Some(options) => Box::new(chardevs.attach(options, Role::Port)?),
+            None => Box::new(Null),
+        };
+        let mut backend = gate.console(backend);
+        backend.connect(waker.clone());
+        ports.push((identity.clone(), backend));
+    }
+    Ok(VirtioConsole::new(bus.max_ports, ports))
 }
 
 pub fn virtio(
@@ -31,6 +32,7 @@ pub fn virtio(
     waker: Waker,
     gate: &Arc<Gate>,
     networks: &mut Networks,
+    chardevs: &Chardevs,
 ) -> Result<Box<dyn VirtioDevice>> {
     Ok(match kind {
         VirtioKind::Block { disk, serial } => Box::new(VirtioBlock::new(Box::new(Disk::open(disk)?), serial)),
@@ -44,6 +46,7 @@ pub fn virtio(
             let session = Session::open(folder).with_context(|| format!("shared folder {}", folder.path.display()))?;
             Box::new(VirtioShare::new(Box::new(session), tag))
         }
+        VirtioKind::Serial(bus) => Box::new(serial(bus, &waker, gate, chardevs)?),
         VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(gate.entropy())),
         VirtioKind::Rng { source: Some(path) } => {
             let file = gate.entropy_from(path).with_context(|| format!("-object rng-random: {}", path.display()))?;

@@ -1,5 +1,6 @@
 //! The virt board: RAM and devices, wired to the harts' lines and to their back ends on the host.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -11,12 +12,13 @@ use super::layout::{self, Window};
 use super::load::Images;
 use super::{Config, backends, pcie};
 use crate::bus::{AddressMap, Device, HartLine, PhysAddr, PowerLine, PowerRequest, Ram, Timebase};
-use crate::chardev::CharBackend;
+use crate::chardev::{CharBackend, Chardevs, Mux, Role};
 use crate::devices::virtio::VirtioMmio;
-use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
+use crate::devices::{Clint, Finisher, Plic, Rtc, Sswi, Uart};
 use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::net::Networks;
+use crate::semihosting::{Console, Semihosting};
 
 /// How the harts start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,14 +37,16 @@ pub struct Board {
     pub plic: Arc<Mutex<Plic>>,
     pub uart: Arc<Mutex<Uart>>,
     pub networks: Networks,
-    images: Images,
+    pub chardevs: Arc<Chardevs>,
+    pub(super) semihosting: Option<Arc<Semihosting>>,
+    pub(super) images: Images,
     pub(super) gate: Arc<Gate>,
     ram_is_blank: AtomicBool,
     power: PowerLine,
 }
 
 impl Board {
-    /// Opens everything and reports every user error. `lines` has one per hart, and `quit` is for Ctrl-A x.
+    /// Opens all but the character devices. `lines` has one per hart, and `quit` is for Ctrl-A x.
     pub fn new(
         config: &Config,
         lines: &[Arc<HartLine>],
@@ -56,19 +60,24 @@ impl Board {
         let ram = Ram::new(layout::RAM_BASE, config.memory)
             .with_context(|| format!("-m: the host cannot map {} MiB of RAM", config.memory >> 20))?;
         let ram = Arc::new(ram);
-        let clock = Clock::default();
+        let clock = Clock::new(config.calendar);
         let clock = Arc::new(if config.icount.is_some() { clock.counted() } else { clock });
         let gate = Gate::new(config, lines[0].clone());
+        let chardevs = Arc::new(Chardevs::new(Mux { escape: config.escape, quit }));
+        config.chardevs.iter().try_for_each(|options| chardevs.add(options))?;
         let timebase = Arc::new(Timebase::new(clock.clone()));
         let mut map = AddressMap::default();
         attach(&mut map, layout::ROM, |_| Ok(images.rom()))?;
         attach(&mut map, layout::FINISHER, |_| Ok(Finisher::new(power.clone())))?;
         attach(&mut map, layout::CLINT, |_| Ok(Clint::new(lines.to_vec(), timebase.clone())))?;
+        if config.aclint {
+            attach(&mut map, layout::SSWI, |_| Ok(Sswi(lines.to_vec())))?;
+        }
         let plic = attach(&mut map, layout::PLIC, |_| Ok(Plic::new(lines.to_vec())))?;
         let irq = |source| Plic::line(&plic, source);
         attach(&mut map, layout::RTC, |waker| Ok(Rtc::new(clock.clone(), irq(layout::RTC_IRQ), waker)))?;
         let mut networks = Networks::new(clock.clone());
-        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &gate, &mut networks);
+        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &gate, &mut networks, &chardevs);
         for (slot, kind) in config.slots()?.into_iter().enumerate() {
             let (window, source) = layout::virtio(slot);
             attach(&mut map, window, |waker| {
@@ -77,11 +86,28 @@ impl Board {
             })?;
         }
         pcie::connect(&mut map, config, &ram, irq, open)?;
-        // The console comes last, so that no error finds the terminal raw, input consumed or a log truncated.
         let uart = attach(&mut map, layout::UART, |waker| {
-            let console = console.map_or_else(|| backends::console(&config.serial, quit), Ok)?;
+            let console = match console {
+                Some(console) => console,
+                None => Box::new(chardevs.attach(&config.serial, Role::Uart)?),
+            };
             Ok(Uart::new(gate.console(console), clock.clone(), irq(layout::UART_IRQ), waker))
         })?;
+        let semihosting = config.semihosting.as_ref().map(|options| {
+            let frontend = options.console.as_ref().map(|it| chardevs.attach(it, Role::Semihosting)).transpose()?;
+            let is_stdio = options.console.as_ref().is_some_and(|console| console.is_stdio());
+            let console =
+                Console { backend: frontend.map(|it| Box::new(it) as _), is_stdio, chardevs: chardevs.clone() };
+            let heap = images.largest_gap(config.memory);
+            anyhow::Ok(Arc::new(Semihosting::new(
+                console,
+                options.command_line.clone(),
+                heap,
+                clock.clone(),
+                power.clone(),
+            )))
+        });
+        let semihosting = semihosting.transpose()?;
         Ok(Self {
             ram,
             map: Arc::new(map),
@@ -89,6 +115,8 @@ impl Board {
             timebase,
             plic,
             uart,
+            chardevs,
+            semihosting,
             networks,
             images,
             gate,
@@ -111,9 +139,15 @@ impl Board {
         self.images.boot()
     }
 
+    /// What each reset loads, by name.
+    pub fn contents(&self) -> Vec<(String, Range<u64>)> {
+        self.images.contents()
+    }
+
     /// Flushes disks and consoles. A failure of one does not keep the others from it.
     pub fn flush(&self) -> Result<()> {
-        let results: Vec<_> = self.map.devices().map(|device| device.lock().flush()).collect();
+        let mut results: Vec<_> = self.map.devices().map(|device| device.lock().flush()).collect();
+        results.extend(self.semihosting.as_ref().map(|semihosting| semihosting.flush()));
         results.into_iter().collect::<Result<(), _>>().context("cannot write out the guest's data")
     }
 }

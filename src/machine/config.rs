@@ -9,11 +9,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
+use super::TraceOptions;
 use super::layout::VIRTIO_SLOTS;
 use crate::block::DiskOptions;
 use crate::bus::PAGE_SIZE;
+use crate::chardev::{CharOptions, DEFAULT_ESCAPE};
 use crate::devices::pci::Address;
+use crate::devices::virtio::PortIdentity;
 use crate::devices::virtio::{MmioVersion, NetFeatures, PciMode};
+use crate::host::calendar::Calendar;
 use crate::isa::Extensions;
 use crate::net::{MacAddress, NetOptions};
 use crate::share::ShareOptions;
@@ -40,7 +44,20 @@ pub struct Config {
     /// Waits at the first instruction to be resumed.
     pub start_paused: bool,
     /// What the UART is connected to.
-    pub serial: Serial,
+    pub serial: CharOptions,
+    /// Character devices to open, whether or not anything here uses them.
+    pub chardevs: Vec<CharOptions>,
+    /// The key that starts a command on a device with `mux`.
+    pub escape: u8,
+    pub semihosting: Option<SemihostingOptions>,
+    pub loaders: Vec<Loader>,
+    /// Whether the CLINT is described as an ACLINT, and has its device for S-mode.
+    pub aclint: bool,
+    pub calendar: Calendar,
+    pub trace: TraceOptions,
+    /// What the monitor calls the machine.
+    pub name: Option<String>,
+    pub uuid: Option<String>,
     pub mmio_version: MmioVersion,
     pub devices: Vec<Virtio>,
 }
@@ -87,15 +104,37 @@ pub struct Kernel {
     pub bootargs: Option<Vec<u8>>,
 }
 
+/// What happens at each reset, besides the loading of the firmware and the kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loader {
+    /// A file without addresses of its own, or any that `is_raw`, goes to `address`. `hart` starts at its entry point.
+    File { path: PathBuf, address: Option<u64>, is_raw: bool, hart: Option<usize> },
+    /// These go over anything else that is loaded there.
+    Data { address: u64, bytes: Vec<u8> },
+    /// The hart starts here in M-mode, and not in the ROM.
+    Start { address: u64, hart: usize },
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Serial {
-    /// Output is dropped, and no input comes.
-    #[default]
-    Null,
-    /// With `escapes`, Ctrl-C goes to the guest and Ctrl-A starts a command. Without, Ctrl-C raises SIGINT.
-    Stdio { escapes: bool },
-    /// Output replaces this file's contents.
-    File(PathBuf),
+pub struct SemihostingOptions {
+    /// `None` is standard error and input.
+    pub console: Option<CharOptions>,
+    /// Whether U-mode may call too.
+    pub userspace: bool,
+    pub command_line: Vec<u8>,
+}
+
+/// The ports of a virtio-serial device. Their numbers are distinct and below `max_ports`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SerialBus {
+    pub max_ports: u32,
+    pub ports: Vec<SerialPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SerialPort {
+    pub identity: PortIdentity,
+    pub chardev: Option<CharOptions>,
 }
 
 /// A virtio device and its place.
@@ -135,6 +174,7 @@ pub enum VirtioKind {
         folder: ShareOptions,
         tag: String,
     },
+    Serial(SerialBus),
     /// Bytes come from a file, or else from the host's kernel.
     Rng {
         source: Option<PathBuf>,
@@ -156,7 +196,16 @@ impl Default for Config {
             no_reboot: false,
             no_shutdown: false,
             start_paused: false,
-            serial: Serial::default(),
+            serial: CharOptions::default(),
+            chardevs: Vec::new(),
+            escape: DEFAULT_ESCAPE,
+            semihosting: None,
+            loaders: Vec::new(),
+            aclint: false,
+            calendar: Calendar::default(),
+            trace: TraceOptions::default(),
+            name: None,
+            uuid: None,
             mmio_version: MmioVersion::default(),
             devices: Vec::new(),
         }
@@ -172,6 +221,8 @@ impl Default for Engine {
 impl Config {
     pub const HARTS: RangeInclusive<usize> = 1..=64;
     pub const MEMORY: RangeInclusive<u64> = 1 << 20..=1 << 40;
+    /// As in QEMU, whose virtio devices have at most 1,024 queues.
+    pub const PORTS: RangeInclusive<u32> = 1..=511;
     pub const CODE_LIMIT: RangeInclusive<usize> = 1 << 20..=1 << 30;
 
     /// Checks all that can be checked without opening a file.
@@ -184,6 +235,15 @@ impl Config {
         );
         ensure!(self.icount.is_none_or(|icount| icount.shift <= 10), "-icount: shift must be from 0 to 10");
         ensure!(Self::CODE_LIMIT.contains(&self.engine.code_limit), "-accel: tb-size must be from 1 to 1024 (MiB)");
+        for device in &self.devices {
+            if let VirtioKind::Serial(SerialBus { max_ports, ports }) = &device.kind {
+                ensure!(Self::PORTS.contains(max_ports), "-device virtio-serial: max_ports must be from 1 to 511");
+                ensure!(
+                    ports.iter().all(|port| port.identity.number < *max_ports),
+                    "-device: nr= must be below max_ports"
+                );
+            }
+        }
         self.slots()?;
         self.functions().map(drop)
     }

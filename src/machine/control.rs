@@ -46,6 +46,8 @@ pub enum Event {
     /// `Ended` follows, or else `Paused` under `-no-shutdown`.
     Shutdown {
         by_guest: bool,
+        /// Whether it stands in for a reset, under `-no-reboot`.
+        for_reset: bool,
     },
     /// The last event, with the exit status.
     Ended(u8),

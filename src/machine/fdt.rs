@@ -33,6 +33,7 @@ pub fn describe(config: &Config) -> Result<Vec<u8>> {
         })?;
         root.node("soc", |soc| {
             soc.soc()?;
+            if config.aclint { soc.aclint() } else { soc.clint() }?;
             soc.device("pci", layout::ECAM, |pci| pci.pci(config.memory))
         })
     })?;
@@ -130,7 +131,30 @@ impl Tree {
             plic.fdt.property_u32("riscv,ndev", Plic::SOURCES)?;
             plic.hart_interrupts([11, 9])?;
             plic.compatible(&["sifive,plic-1.0.0", "riscv,plic0"])
+        })
+    }
+
+    /// The CLINT's registers as two devices, and a third for S-mode.
+    fn aclint(&mut self) -> Result<()> {
+        let software = |tree: &mut Self, name: &str, base, bit| {
+            tree.device(name, Window { base, len: layout::SSWI.len }, |swi| {
+                swi.fdt.property_u32("#interrupt-cells", 0)?;
+                swi.fdt.property_null("interrupt-controller")?;
+                swi.hart_interrupts([bit])?;
+                swi.compatible(&[&format!("riscv,aclint-{name}")])
+            })
+        };
+        software(self, "sswi", layout::SSWI.base, 1)?;
+        let (mtimecmp, mtime) = (layout::CLINT.base.0 + 0x4000, layout::CLINT.base.0 + 0xbff8);
+        self.node(&format!("mtimer@{mtimecmp:x}"), |timer| {
+            timer.hart_interrupts([7])?;
+            timer.fdt.property_array_u64("reg", &[mtime, 0x4008, mtimecmp, mtime - mtimecmp])?;
+            timer.compatible(&["riscv,aclint-mtimer"])
         })?;
+        software(self, "mswi", layout::CLINT.base, 3)
+    }
+
+    fn clint(&mut self) -> Result<()> {
         self.device("clint", layout::CLINT, |clint| {
             clint.hart_interrupts([3, 7])?;
             clint.compatible(&["sifive,clint0", "riscv,clint0"])
@@ -199,7 +223,7 @@ impl Tree {
     }
 
     /// Wires a controller to these bits of each hart's `mip`.
-    fn hart_interrupts(&mut self, bits: [u32; 2]) -> Result<()> {
+    fn hart_interrupts<const N: usize>(&mut self, bits: [u32; N]) -> Result<()> {
         let wires = (0..self.harts).flat_map(|hart| bits.map(|bit| [self.intc_phandle(hart), bit]));
         let cells: Vec<u32> = wires.flatten().collect();
         self.fdt.property_array_u32("interrupts-extended", &cells)

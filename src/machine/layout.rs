@@ -1,7 +1,7 @@
 //! Where everything is on the board. The addresses and interrupt numbers are those of QEMU's virt machine.
 
 use crate::bus::PhysAddr;
-use crate::devices::{Clint, Finisher, Plic, Rtc, Uart};
+use crate::devices::{Clint, Finisher, Plic, Rtc, Sswi, Uart};
 
 /// A device's place in the address map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub const ROM: Window = window(0x1000, 0xf000);
 pub const FINISHER: Window = window(0x10_0000, Finisher::SIZE);
 pub const RTC: Window = window(0x10_1000, Rtc::SIZE);
 pub const CLINT: Window = window(0x200_0000, Clint::SIZE);
+/// Only with `aclint=on`.
+pub const SSWI: Window = window(0x2f0_0000, Sswi::SIZE);
 pub const PLIC: Window = window(0xc00_0000, Plic::SIZE);
 pub const UART: Window = window(0x1000_0000, Uart::SIZE);
 pub const PCI_IO: Window = window(0x300_0000, 0x1_0000);

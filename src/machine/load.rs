@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::handoff::Handoff;
 use super::layout::{RAM_BASE, SBI_RESERVED};
-use super::{Boot, Config, Firmware, layout, rom};
+use super::{Boot, Config, Firmware, Loader, layout, rom};
 use crate::bus::{PAGE_SIZE, PhysAddr, Ram};
 use crate::devices::Rom;
 use crate::formats::{self, Program, Segment};
@@ -37,6 +37,10 @@ pub struct Images {
     firmware: PhysAddr,
     kernel: Option<PhysAddr>,
     built_in_sbi: bool,
+    /// Written after the segments.
+    patches: Vec<(u64, Vec<u8>)>,
+    /// The harts that skip the ROM, and where they start.
+    starts: Vec<(usize, PhysAddr)>,
     extensions: Extensions,
 }
 
@@ -45,11 +49,16 @@ impl Images {
     pub fn new(config: &Config) -> Result<Self> {
         let images = Self::read(config)?;
         match (&config.firmware, &config.kernel) {
-            (Firmware::BuiltIn, None) => bail!("there is nothing to boot; give -kernel FILE, -bios FILE or both"),
+            (Firmware::BuiltIn, _) if images.kernel.is_none() => {
+                bail!("there is nothing to boot; give -kernel FILE, -bios FILE or both")
+            }
+            (Firmware::BuiltIn, _) if !images.starts.is_empty() => {
+                bail!("-device loader: cpu-num starts a hart in M-mode, where the built-in SBI is; add `-bios none`")
+            }
             (Firmware::BuiltIn, _) if !config.extensions.has(Extension::S) => {
                 bail!("-cpu: the built-in SBI starts the kernel in S-mode, which these harts lack; use -bios none")
             }
-            (Firmware::BuiltIn, Some(_)) => {
+            (Firmware::BuiltIn, _) => {
                 if let Some(name) = images.name_in(RAM_BASE.0..RAM_BASE.0 + SBI_RESERVED.len) {
                     bail!(
                         "{name}: it is linked at the start of RAM, {RAM_BASE}, where the SBI firmware lives; \
@@ -58,7 +67,7 @@ impl Images {
                 }
             }
             (Firmware::None, Some(kernel)) => ensure!(
-                images.name_in(RAM_BASE.0..RAM_BASE.0 + 1).is_some(),
+                images.name_in(RAM_BASE.0..RAM_BASE.0 + 1).is_some() || !images.starts.is_empty(),
                 "-kernel {}: with `-bios none` harts start at {RAM_BASE}, and it has nothing there; \
                  link it at that address, or leave out `-bios none` to run it in S-mode",
                 kernel.path.display()
@@ -89,6 +98,29 @@ impl Images {
         }
     }
 
+    /// Where a hart starts, if not where [`Self::boot`] says.
+    pub fn start_of(&self, hart: usize) -> Option<PhysAddr> {
+        self.starts.iter().rfind(|(chosen, _)| *chosen == hart).map(|(_, address)| *address)
+    }
+
+    /// Each image's name and addresses, in their order.
+    pub fn contents(&self) -> Vec<(String, Range<u64>)> {
+        let mut all: Vec<_> =
+            self.segments.iter().map(|(name, segment)| (name.clone(), segment.span.clone())).collect();
+        all.push(("fdt".into(), self.fdt.0..self.fdt.0 + self.tree.size()));
+        all.sort_by_key(|(_, span)| span.start);
+        all
+    }
+
+    /// The longest stretch of RAM that holds no image, aligned for a stack.
+    pub fn largest_gap(&self, memory: u64) -> Range<u64> {
+        let mut edges = vec![RAM_BASE.0];
+        edges.extend(self.contents().into_iter().flat_map(|(_, span)| [span.start, span.end]));
+        edges.push(RAM_BASE.0 + memory);
+        let gaps = edges.chunks(2).map(|gap| gap[0].next_multiple_of(16)..gap[1] & !15);
+        gaps.max_by_key(|gap| gap.end.saturating_sub(gap.start)).unwrap_or_default()
+    }
+
     /// RAM that `is_blank` needs no zeros, and stays untouched and so free of cost where it would get them.
     pub fn load(&self, ram: &Ram, is_blank: bool, entropy: &mut dyn Entropy) -> io::Result<()> {
         let write = |address, bytes: &[u8]| ram.write(PhysAddr(address), bytes).map_err(io::Error::other);
@@ -100,7 +132,8 @@ impl Images {
                 }
             }
         }
-        write(self.fdt.0, &self.tree.flatten(entropy))
+        write(self.fdt.0, &self.tree.flatten(entropy))?;
+        self.patches.iter().try_for_each(|(address, bytes)| write(*address, bytes))
     }
 
     fn read(config: &Config) -> Result<Self> {
@@ -111,6 +144,8 @@ impl Images {
             fdt: PhysAddr::default(),
             firmware: RAM_BASE,
             kernel: None,
+            patches: Vec::new(),
+            starts: Vec::new(),
             built_in_sbi: config.firmware == Firmware::BuiltIn,
             extensions: config.extensions,
         };
@@ -118,7 +153,7 @@ impl Images {
         if initrd.is_some() {
             images.tree.set_initrd(&(0..0));
         }
-        if images.built_in_sbi && config.kernel.is_some() {
+        if images.built_in_sbi && (config.kernel.is_some() || !config.loaders.is_empty()) {
             images.tree.hide_machine_mode();
         }
         let fdt_size = images.tree.size();
@@ -144,6 +179,10 @@ impl Images {
                 images.add_initrd(path, start + (config.memory / 2).min(512 << 20), config.memory)?;
             }
         }
+        config.loaders.iter().try_for_each(|loader| images.add_loader(loader, &ram, config.harts))?;
+        // What a loader has put where a kernel would go is the kernel.
+        let usual = firmware_end.next_multiple_of(ALIGNMENT);
+        images.kernel = images.kernel.or(images.name_in(usual..usual + 1).map(|_| PhysAddr(usual)));
         if let Some(name) = images.name_in(fdt..fdt + fdt_size) {
             bail!("{name}: it overlaps the device tree at {fdt:#x}, near the end of RAM; raise -m");
         }
@@ -154,6 +193,33 @@ impl Images {
     fn add_program(&mut self, flag: &str, path: &Path, base: u64, ram: &Range<u64>) -> Result<(u64, u64)> {
         let name = format!("{flag} {}", path.display());
         let program = Program::read(path, base, ram).with_context(|| name.clone())?;
+        self.add(name, program, ram)
+    }
+
+    fn add_loader(&mut self, loader: &Loader, ram: &Range<u64>, harts: usize) -> Result<()> {
+        let start = match *loader {
+            Loader::File { ref path, address, is_raw, hart } => {
+                let name = format!("-device loader,file={}", path.display());
+                let program = Program::read_placed(path, address, is_raw, ram).with_context(|| name.clone())?;
+                hart.zip(Some(self.add(name, program, ram)?.0))
+            }
+            Loader::Data { address, ref bytes } => {
+                let fits = address >= ram.start && address.saturating_add(bytes.len() as u64) <= ram.end;
+                ensure!(fits, "-device loader: the data at {address:#x} is not in RAM");
+                self.patches.push((address, bytes.clone()));
+                None
+            }
+            Loader::Start { address, hart } => Some((hart, address)),
+        };
+        if let Some((hart, address)) = start {
+            ensure!(hart < harts, "-device loader: there is no hart {hart}; raise -smp");
+            ensure!(address.is_multiple_of(2), "-device loader: a hart cannot start at the odd address {address:#x}");
+            self.starts.push((hart, PhysAddr(address)));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: String, program: Program, ram: &Range<u64>) -> Result<(u64, u64)> {
         for Segment { span, .. } in &program.segments {
             if let Some(other) = self.name_in(span.clone()) {
                 let hint = if span.start == ram.start { "with `-bios none` it runs alone" } else { "link it higher" };

@@ -18,6 +18,7 @@ mod pcie;
 mod processor;
 mod rom;
 mod stopped;
+mod trace;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -25,18 +26,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use board::{Board, Boot};
-pub use config::{Config, Engine, Firmware, Icount, Kernel, Place, Serial, Virtio, VirtioKind};
+pub use config::{
+    Config, Engine, Firmware, Icount, Kernel, Loader, Place, SemihostingOptions, SerialBus, SerialPort, Virtio,
+    VirtioKind,
+};
 pub use control::{Control, Ended, Event, Reason, Status, Subscription};
 pub use deterministic::TurnsState;
 pub use load::device_tree;
 pub use stopped::{Judge, Probe, Stopped};
+pub use trace::{TraceOptions, disassemble_at, dump_registers};
 
 use self::control::Demand;
 use self::harts::Threads;
 use self::processor::{Processor, Surroundings};
 use crate::bus::{HartLine, PowerLine};
-use crate::chardev::CharBackend;
-use crate::cpu::{Hart, Platform, Translations};
+use crate::chardev::{CharBackend, Chardevs};
+use crate::cpu::{Hart, Platform, Privilege, Translations};
 use crate::isa::Decoder;
 use crate::jit::{self, Compiler, Runner};
 use crate::sbi::Sbi;
@@ -44,10 +49,11 @@ use crate::sbi::Sbi;
 pub struct Machine {
     control: Control,
     threads: Threads,
+    chardevs: Arc<Chardevs>,
 }
 
 impl Machine {
-    /// Builds the machine, opens its files and resets it. Every mistake in the configuration is reported here.
+    /// Builds the machine, opens its files and resets it. Only its character devices can still fail to open.
     pub fn new(config: &Config) -> Result<Self> {
         Self::build(config, None)
     }
@@ -83,8 +89,12 @@ impl Machine {
             .map(|id| {
                 let mut hart = Hart::new(id, platform.clone()).context("-smp: the host has no memory for the harts")?;
                 hart.set_translations(exact.then(Translations::default));
+                let lowest = |userspace| if userspace { Privilege::User } else { Privilege::Supervisor };
+                hart.semihosting = config.semihosting.as_ref().map(|options| lowest(options.userspace));
+                let tracer = trace::Tracer::new(&config.trace);
                 Ok(Processor {
                     is_muted: false,
+                    tracer,
                     jit: compiler.clone().map(|compiler| Runner::new(compiler, &mut hart)),
                     hart,
                 })
@@ -93,21 +103,29 @@ impl Machine {
         let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
         let threads = Threads::new(&platform.lines[..if exact { 1 } else { config.harts }])
             .context("-smp: cannot start a thread for each hart")?;
-        let surroundings = Surroundings { control: control.clone(), sbi, probes: BTreeMap::new() };
+        let (chardevs, semihosting) = (board.chardevs.clone(), board.semihosting.clone());
+        let surroundings = Surroundings { control: control.clone(), sbi, semihosting, probes: BTreeMap::new() };
         board.clock.pause();
         platform.lines.iter().for_each(|line| line.set_away(true));
         let mut machine = Stopped::new(board, config.clone(), processors, surroundings);
         machine.power_on();
         control.replace_machine(Some(machine));
-        Ok(Self { control, threads })
+        Ok(Self { control, threads, chardevs })
     }
 
     pub fn control(&self) -> Control {
         self.control.clone()
     }
 
+    /// They stay closed until [`Chardevs::open`] or [`Self::run`], so that more front ends can be attached.
+    pub fn chardevs(&self) -> &Arc<Chardevs> {
+        &self.chardevs
+    }
+
     /// Runs the machine until it is off or told to quit. Returns the exit status.
     pub fn run(self) -> Result<u8> {
+        self.chardevs.open()?;
+        self.chardevs.start();
         loop {
             let end = self.control.when_open(|machine| {
                 machine.run(|processors, chosen, surroundings| self.threads.run(processors, chosen, surroundings));

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::control::Demand;
+use super::trace::Tracer;
 use super::{Control, Probe, Reason};
 use crate::cpu::{Hart, Hit, Privilege, Stop};
 use crate::jit::Runner;
 use crate::sbi::Sbi;
+use crate::semihosting::Semihosting;
 
 /// A hart and the engine that runs it.
 pub struct Processor {
@@ -16,6 +18,8 @@ pub struct Processor {
     pub jit: Option<Runner>,
     /// Whether its breakpoints and watchpoints are passed, because it only runs to keep the schedule.
     pub is_muted: bool,
+    /// Runs the hart in place of either engine.
+    pub tracer: Option<Box<Tracer>>,
 }
 
 /// What a running hart needs from the machine.
@@ -23,6 +27,7 @@ pub struct Processor {
 pub struct Surroundings {
     pub control: Control,
     pub sbi: Option<Arc<Sbi>>,
+    pub semihosting: Option<Arc<Semihosting>>,
     pub probes: BTreeMap<&'static str, Probe>,
 }
 
@@ -32,15 +37,21 @@ impl Processor {
         let sbi = surroundings.sbi.as_deref();
         loop {
             let hart = &mut self.hart;
-            let stop = match &mut self.jit {
-                Some(jit) => jit.run(hart, limit),
-                None => hart.interpret(limit),
+            let stop = match (&mut self.tracer, &mut self.jit) {
+                (Some(tracer), _) => tracer.run(hart, limit),
+                (None, Some(jit)) => jit.run(hart, limit),
+                (None, None) => hart.interpret(limit),
             };
             if !matches!(stop, Stop::Limit | Stop::Yield | Stop::Idle | Stop::Spin | Stop::Hit) {
                 hart.meet_clock();
             }
             match stop {
                 Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
+                Stop::Semihosting => {
+                    if !surroundings.semihosting.as_ref().expect("the hart was told of it").call(hart) {
+                        return Stop::Spin;
+                    }
+                }
                 Stop::Hit => judge(hart, self.is_muted, surroundings),
                 Stop::Idle if sbi.is_some_and(|sbi| sbi.start_if_asked(hart)) => {}
                 _ => {

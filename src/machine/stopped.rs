@@ -8,7 +8,7 @@ use super::control::Demand;
 use super::deterministic::Alarm;
 use super::processor::{Processor, Surroundings};
 use super::turns::{Goal, Turn, Turns};
-use super::{Board, Boot, Config, Control, Event, Reason, Status};
+use super::{Board, Boot, Config, Control, Event, Reason, Status, trace};
 use crate::bus::PowerRequest;
 use crate::cpu::{Hart, Hit, SLICE, Stop, Triggers};
 
@@ -233,7 +233,7 @@ impl Stopped {
             (Demand::Pause(reason), Status::Paused(_)) => self.surroundings.control.restate(reason),
             (Demand::Work(work), _) => work(self),
             (Demand::Quit, _) => {
-                self.announce(Event::Shutdown { by_guest: false });
+                self.announce(Event::Shutdown { by_guest: false, for_reset: false });
                 self.announce(Event::Ended(0));
             }
         }
@@ -251,7 +251,7 @@ impl Stopped {
                 return self.announce(Event::Reset { by_guest });
             }
         };
-        self.announce(Event::Shutdown { by_guest });
+        self.announce(Event::Shutdown { by_guest, for_reset: request == PowerRequest::Reset });
         self.announce(if self.config.no_shutdown { Event::Paused(Reason::Shutdown) } else { Event::Ended(status) });
     }
 
@@ -264,8 +264,11 @@ impl Stopped {
                     sbi.boot(hart, entry, fdt);
                     sbi.start_if_asked(hart);
                 }
-                (Boot::Rom(entry) | Boot::Sbi { entry, .. }, _) => hart.reset(entry),
+                (Boot::Rom(entry) | Boot::Sbi { entry, .. }, _) => {
+                    hart.reset(self.board.images.start_of(hart.id()).unwrap_or(entry))
+                }
             }
+            trace::log_reset(hart);
         }
     }
 

@@ -8,10 +8,7 @@ use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use crate::lab::{HARTWELL, Lab, Outcome, Process};
-
-/// Prompts, and echoes its input until a `q`.
-const ECHO: &str = "print '>'; li s0, 'q'; 1: get a0; beq a0, s0, 2f; put a0; j 1b; 2: finish 0x35555";
+use crate::lab::{ECHO, HARTWELL, Lab, Outcome, Process};
 
 /// A machine whose controlling terminal and standard input are a new pty.
 struct Terminal {
@@ -138,7 +135,7 @@ fn other_back_ends_leave_standard_output_alone() {
     let lab = Lab::with_kernel("print 'y'; finish");
     lab.write("log", "earlier");
     for flags in ["-serial file:log", "-serial null", "-serial none", "-nodefaults"] {
-        lab.run(&format!("-bios k -nographic {flags}")).is(0, "");
+        lab.run(&format!("-bios k -nographic -monitor none {flags}")).is(0, "");
     }
     assert_eq!(lab.read("log"), b"y");
 }

@@ -1,7 +1,8 @@
 //! A scratch folder in which tests link a few lines of assembly in some way, and run `hartwell` on the result.
 
 use std::ffi::OsStr;
-use std::io::Read;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -11,6 +12,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 pub const HARTWELL: &str = env!("CARGO_BIN_EXE_hartwell");
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Prompts, and echoes its input until a `q`.
+pub const ECHO: &str = "print '>'; li s0, 'q'; 1: get a0; beq a0, s0, 2f; put a0; j 1b; 2: finish 0x35555";
 
 /// The macros use `t5` and `t6`.
 const PRELUDE: &str = r"
@@ -91,12 +95,32 @@ impl Lab {
         command
     }
 
+    /// Waits until a socket of this name listens.
+    pub fn connect(&self, name: &str) -> UnixStream {
+        let socket = eventually(|| UnixStream::connect(self.path(name)).ok());
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket
+    }
+
     pub fn start(&self, flags: &str) -> Process {
         Process::spawn(self.command(HARTWELL, flags).stdin(Stdio::piped()))
     }
 
     pub fn run(&self, flags: &str) -> Outcome {
         Process::spawn(&mut self.command(HARTWELL, flags)).finish()
+    }
+}
+
+/// Polls until there is a value.
+#[track_caller]
+pub fn eventually<T>(mut poll: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        match poll() {
+            Some(value) => return value,
+            None => assert!(start.elapsed() < TIMEOUT, "it has not happened after {TIMEOUT:?}"),
+        }
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
@@ -128,17 +152,40 @@ impl Process {
         assert_eq!(String::from_utf8_lossy(&self.seen), text);
     }
 
+    /// Takes standard output up to `end`, and returns what comes before that.
+    #[track_caller]
+    pub fn until(&mut self, end: &str) -> String {
+        loop {
+            if let Some(at) = self.seen.windows(end.len()).position(|window| window == end.as_bytes()) {
+                return String::from_utf8_lossy(&self.seen.drain(..at + end.len()).as_slice()[..at]).into_owned();
+            }
+            match self.stdout.recv_timeout(TIMEOUT) {
+                Ok(bytes) => self.seen.extend(bytes),
+                Err(_) => panic!("wanted {end:?} after {:?}", String::from_utf8_lossy(&self.seen)),
+            }
+        }
+    }
+
+    /// Takes a line of standard error.
+    pub fn error_line(&mut self) -> String {
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") {
+            line.extend(self.stderr.recv_timeout(TIMEOUT).unwrap());
+        }
+        String::from_utf8(line).unwrap()
+    }
+
+    pub fn send(&mut self, text: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let start = Instant::now();
-        while self.child.try_wait().unwrap().is_none() {
-            assert!(start.elapsed() < TIMEOUT, "it still runs after {TIMEOUT:?}");
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        eventually(|| self.child.try_wait().unwrap());
         self.seen.extend(self.stdout.iter().flatten());
         let stderr: Vec<u8> = self.stderr.iter().flatten().collect();
         let [stdout, stderr] = [&self.seen, &stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());

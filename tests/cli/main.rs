@@ -1,8 +1,14 @@
 //! The `hartwell` binary as a user meets it: flags, files, the terminal, signals and exit statuses.
 
+mod chardevs;
 mod console;
 mod errors;
 mod lab;
 mod loading;
+mod monitor;
 mod power;
 mod probes;
+mod projects;
+mod qmp;
+mod semihosting;
+mod switches;

@@ -3,7 +3,7 @@
 use dtoolkit::fdt::Fdt;
 use dtoolkit::{Node, Property};
 
-use crate::lab::Lab;
+use crate::lab::{HARTWELL, Lab, Process};
 
 #[test]
 fn version_and_help() {
@@ -12,7 +12,29 @@ fn version_and_help() {
     let help = lab.run("-help").stdout;
     lab.run("-m 1G -h").is(0, &help);
     let has = |flag| help.lines().any(|line| line.starts_with(flag));
-    assert!(has("-kernel FILE") && has("-netdev user") && !has("-pflash"), "{help}");
+    assert!(has("-kernel FILE") && has("-netdev ") && !has("-pflash"), "{help}");
+    std::os::unix::fs::symlink(HARTWELL, lab.path("qemu-system-riscv64")).unwrap();
+    let version = concat!("QEMU emulator version 10.0.0 (hartwell ", env!("CARGO_PKG_VERSION"), ")\n");
+    Process::spawn(&mut lab.command(lab.path("qemu-system-riscv64"), "--version")).finish().is(0, version);
+}
+
+#[test]
+fn lists_have_the_shapes_that_scripts_parse() {
+    for (flags, start, part) in [
+        ("-machine ?", "Supported machines are:\n", "\nvirt                 RISC-V VirtIO board"),
+        ("-M virt,help", "-machine", "aclint="),
+        ("-cpu help", "Available CPUs:\n", "\n  rv64\n"),
+        ("-accel help", "Accelerators supported in QEMU binary:\n", "\ntcg\n"),
+        ("-device help", "Storage devices:\n", "\nname \"virtio-blk-pci\", bus PCI, alias \"virtio-blk\"\n"),
+        ("-chardev help", "Available chardev backend types:", "\n  socket\n"),
+        ("-d help", "Log items", "\nin_asm "),
+    ] {
+        let outcome = Lab::new().run(flags);
+        assert!(
+            outcome.status.success() && outcome.stdout.starts_with(start) && outcome.stdout.contains(part),
+            "{outcome:?}"
+        );
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod boot;
 mod builder;
+mod consoles;
 mod contents;
 mod guest;
 mod image;

@@ -1,17 +1,17 @@
 //! The table's sections for devices and their back ends.
 
 use super::{Flag, List, Switch, Value, flag};
-use crate::cli::{devices, drives, networks, shares};
+use crate::cli::{devices, drives, globals, networks, probes, shares};
 
 pub const DEVICES: &[Flag] = &[
-    flag(&["device"], "DRIVER[,…]", List(devices::device), "A virtio device, on an MMIO slot or on PCI.").with(&[
+    flag(&["device"], "DRIVER[,…]", List(devices::device), "A device.").lists(probes::devices).with(&[
         (
             "[driver=]DRIVER",
-            "`virtio-blk`, `virtio-net`, `virtio-9p` or `virtio-rng`. Add `-device` for MMIO. For PCI add nothing, `-pci`, \
-             `-pci-transitional` or `-pci-non-transitional`.",
+            "`virtio-blk`, `virtio-net`, `virtio-serial`, `virtio-9p` or `virtio-rng`. Add `-device` for MMIO. For PCI add nothing, `-pci`, \
+             `-pci-transitional` or `-pci-non-transitional`. Also `virtconsole`, `virtserialport` and `loader`.",
         ),
-        ("bus=BUS", "MMIO: `virtio-mmio-bus.N`, from 0 to 7, by default the highest that is free. PCI: `pcie.0`."),
-        ("addr=SLOT[.FUNCTION]", "PCI: in hexadecimal. Default: the lowest free slot."),
+        ("bus=BUS", "MMIO: `virtio-mmio-bus.N`, from 0 to 7, by default the highest that is free. PCI: `pcie.0`. Port: `ID.0`, by its `virtio-serial`'s id."),
+        ("addr=SLOT[.FUNCTION]", "PCI: in hexadecimal. Default: the lowest free slot. Loader: the address."),
         ("disable-legacy=, disable-modern=on|off", "PCI: leave out one of the two interfaces."),
         ("drive=ID", "Block: its `-drive` or `-blockdev`."),
         ("serial=TEXT", "Block: its serial number."),
@@ -22,6 +22,11 @@ pub const DEVICES: &[Flag] = &[
         ("csum=, host_tso4=, guest_csum=, guest_tso4=, mrg_rxbuf=, status=on|off", "Net: offer this feature."),
         ("fsdev=ID, mount_tag=TAG", "9p: its `-fsdev`, and the name by which the guest mounts it."),
         ("rng=ID", "Rng: its `-object`. Default: the host kernel's generator."),
+        ("max_ports=N", "Serial: from 1 to 511. Default 31."),
+        ("chardev=ID, name=NAME, nr=N", "Port: its `-chardev`, and its name and number for the guest."),
+        ("file=FILE, force-raw=on|off", "Loader: an ELF, uImage or Intel HEX file, or raw bytes for `addr`."),
+        ("data=N, data-len=1…8, data-be=on|off", "Loader: a value for `addr`."),
+        ("cpu-num=N", "Loader: start this hart at the file's entry point, or at `addr`."),
         ("id=ID, bootindex=N, packed=off, iommu_platform=off", "No effect."),
         ("multifunction=, ioeventfd=on|off, vectors=, rombar=N, romfile=FILE", "PCI: no effect."),
         ("scsi=off, num-queues=, queue-size=N, iothread=ID, werror=, rerror=report", "Block: no effect."),
@@ -37,7 +42,8 @@ pub const DEVICES: &[Flag] = &[
         ("maxlen=BYTES", "How much of each frame it keeps. Default 65536."),
         ("queue=all|rx|tx", "`rx` captures only what the guest sends, and `tx` only what it is sent."),
     ]),
-    flag(&["global"], "DRIVER.PROPERTY=VALUE", List(devices::global), "A setting for all devices of a kind.").with(&[
+    flag(&["global"], "DRIVER.PROPERTY=VALUE", List(globals::global), "A default for all devices of a kind.").with(&[
+        ("DRIVER.PROPERTY=VALUE", "A property of `-device`, or with `riscv-cpu`, of `-cpu`."),
         ("virtio-mmio.force-legacy=on|off", "`off` selects virtio-mmio version 2. Default: version 1."),
         ("driver=DRIVER, property=PROPERTY, value=VALUE", "The same in long form."),
     ]),

@@ -5,6 +5,7 @@
 
 mod block;
 mod chain;
+mod console;
 #[cfg(test)]
 mod driver;
 mod mmio;
@@ -21,6 +22,7 @@ use std::io;
 
 pub use block::VirtioBlock;
 pub use chain::{Buffers, Chain, GuestSlice, Reader, Writer};
+pub use console::{PortIdentity, VirtioConsole};
 pub use mmio::{MmioVersion, VirtioMmio};
 pub use net::{NetFeatures, VirtioNet};
 pub use pci::{PciMode, VirtioPci};
