@@ -9,6 +9,7 @@ pub mod cli;
 pub mod commands;
 pub mod cpu;
 pub mod devices;
+pub mod exec;
 pub mod float;
 pub mod formats;
 pub mod hang;

@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["machine"],
     &["inspect"],
     &["commands", "hang"],
-    &["gdb", "monitor", "script", "image"],
+    &["gdb", "monitor", "script", "image", "exec"],
     &["cli"],
 ];
 

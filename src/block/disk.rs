@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::overlay::Overlay;
 use super::{Buffer, Format, Marks, Properties, SECTOR_SIZE, Storage, chain};
@@ -13,7 +14,7 @@ use crate::host::entropy::{Entropy, HostEntropy};
 use crate::state::{self, Dependency, Loader, Marking, Saver, Stateful, Value};
 
 /// When writes become durable. All modes go through the host's page cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cache {
     /// When the guest flushes.
     #[default]
@@ -38,8 +39,9 @@ impl FromStr for Cache {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DiskOptions {
+    #[serde(with = "crate::state::path")]
     pub path: PathBuf,
     /// `None` tells the format from the contents.
     pub format: Option<Format>,

@@ -3,10 +3,12 @@
 use std::io;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::SECTOR_SIZE;
 use super::file::Medium;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     Raw,
     Qcow2,

@@ -108,6 +108,10 @@ impl HartLine {
         self.requests.fetch_or(request as u32, SeqCst);
     }
 
+    pub fn withdraw(&self, request: Request) {
+        self.requests.fetch_and(!(request as u32), SeqCst);
+    }
+
     /// The open requests, as a set of [`Request`] bits.
     pub fn requests(&self) -> u32 {
         self.requests.load(SeqCst)

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Front ends whose options have the same `id` share one device.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CharOptions {
     pub id: String,
     pub kind: CharKind,
@@ -14,7 +16,7 @@ pub struct CharOptions {
     pub log: Option<OutputFile>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CharKind {
     /// Output is dropped, and no input comes.
     #[default]
@@ -25,16 +27,18 @@ pub enum CharKind {
     },
     File {
         output: OutputFile,
+        #[serde(with = "crate::state::path")]
         input: Option<PathBuf>,
     },
     /// The named pipes `PATH.in` and `PATH.out`, or else `PATH` for both.
-    Pipe(PathBuf),
+    Pipe(#[serde(with = "crate::state::path")] PathBuf),
     /// A new pseudo-terminal, and a symbolic link to it.
     Pty {
+        #[serde(with = "crate::state::path")]
         link: Option<PathBuf>,
     },
     /// A terminal or other device of the host's.
-    Serial(PathBuf),
+    Serial(#[serde(with = "crate::state::path")] PathBuf),
     Socket(SocketOptions),
     Udp {
         remote: InetAddress,
@@ -44,20 +48,21 @@ pub enum CharKind {
     Ring(usize),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputFile {
+    #[serde(with = "crate::state::path")]
     pub path: PathBuf,
     pub append: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SocketOptions {
     pub address: SocketAddress,
     pub side: Side,
     pub telnet: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Side {
     /// Takes one client at a time. With `wait`, the guest starts once the first has come.
     Server { wait: bool },
@@ -65,21 +70,21 @@ pub enum Side {
     Client { reconnect: Option<Duration> },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SocketAddress {
     /// A server takes the first free port from the address's to `last_port`.
     Tcp {
         address: InetAddress,
         last_port: u16,
     },
-    Unix(PathBuf),
+    Unix(#[serde(with = "crate::state::path")] PathBuf),
     /// A name in Linux's abstract namespace.
     Abstract(Vec<u8>),
     /// A socket that the process has inherited.
     Descriptor(i32),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InetAddress {
     /// Empty for loopback.
     pub host: String,

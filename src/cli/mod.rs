@@ -7,6 +7,7 @@ mod console;
 mod cpu;
 mod devices;
 mod drives;
+mod exec;
 mod globals;
 mod help;
 mod icount;
@@ -19,6 +20,7 @@ mod options;
 mod ports;
 mod probes;
 mod process;
+mod resume;
 mod run;
 mod semihosting;
 mod shares;
@@ -49,10 +51,13 @@ pub fn main() -> ExitCode {
 
 fn execute(arguments: &[OsString]) -> Result<u8> {
     if arguments.first().is_some_and(|word| subcommand::exists(word)) {
-        Log::default().install()?;
         return subcommand::run(arguments);
     }
-    match parse(arguments)? {
+    carry_out(parse(arguments)?)
+}
+
+fn carry_out(invocation: Invocation) -> Result<u8> {
+    match invocation {
         Invocation::Launch(launch) => run::run(&launch),
         Invocation::Print(text) => match std::io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("standard output"),

@@ -40,6 +40,10 @@ pub struct Launch {
     pub vmlinux: Option<PathBuf>,
     /// The name of the program whose system calls are logged.
     pub strace: Option<String>,
+    /// A snapshot to start from.
+    pub loadvm: Option<PathBuf>,
+    /// Refuses a disk image that has changed since that snapshot, and so never undoes a write.
+    pub keeps_writes: bool,
     pub warnings: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ use crate::formats::debug::DebugFile;
 use crate::hang::{Names, Watchdog};
 use crate::host::quit;
 use crate::inspect::{Linux, Strace};
-use crate::machine::{self, Control, Firmware, Machine, Stopped};
+use crate::machine::{self, Control, Firmware, Machine, Snapshot, Stopped};
 use crate::monitor::Monitors;
 
 /// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
 pub fn run(
-    launch @ Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, warnings }: &Launch,
+    launch @ Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, loadvm, keeps_writes, warnings }: &Launch,
 ) -> Result<u8> {
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -29,14 +29,18 @@ pub fn run(
         return std::fs::write(path, tree).map(|()| 0).with_context(|| format!("dumpdtb={}", path.display()));
     }
     ensure!(
-        config.firmware != Firmware::None || config.start_paused || !launch.has_nothing_to_boot(),
+        config.firmware != Firmware::None || config.start_paused || loadvm.is_some() || !launch.has_nothing_to_boot(),
         "there is nothing to boot; `-bios none` needs -kernel FILE"
     );
     let mut process = process.start()?;
     // The handler comes first, so that the guest never runs without it.
     let control = Arc::new(OnceLock::new());
     handle_signals(control.clone())?;
-    let machine = Machine::new(config)?;
+    let machine = match loadvm.as_deref().map(Snapshot::open).transpose()? {
+        Some(snapshot) if *keeps_writes => Machine::resume(config, &snapshot)?,
+        Some(snapshot) => Machine::resume(config, &snapshot.reverting())?,
+        None => Machine::new(config)?,
+    };
     let control = control.get_or_init(|| machine.control());
     let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, vmlinux.as_deref())?;
     let sink = |line: &str| tracing::info!(target: STRACE, "{line}");

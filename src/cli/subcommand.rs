@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
+use super::{Log, carry_out, exec, resume};
 use crate::host::quit;
 use crate::image::{self, Mirror, Options, PackageName};
 
@@ -17,6 +18,19 @@ enum Command {
     /// Build a guest image
     #[command(subcommand)]
     Image(Image),
+    /// Run a riscv64 program under Debian's kernel
+    Exec(exec::Arguments),
+    /// Go on from a snapshot
+    Resume {
+        /// Undo all that has been written to its disk images since it was saved
+        #[arg(long)]
+        revert: bool,
+        /// A file that `savevm` wrote
+        file: PathBuf,
+        /// QEMU's flags that leave the hardware alone, such as -s, -S, -serial and -snapshot
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -46,7 +60,14 @@ pub fn summaries() -> Vec<(String, String)> {
 
 /// Returns the exit status.
 pub fn run(arguments: &[OsString]) -> Result<u8> {
-    match Command::try_parse_from(arguments) {
+    let command = Command::try_parse_from(arguments);
+    // `resume` has QEMU's flags for the log.
+    if !matches!(command, Ok(Command::Resume { .. })) {
+        Log::default().install()?;
+    }
+    match command {
+        Ok(Command::Exec(arguments)) => Ok(exec::run(arguments)),
+        Ok(Command::Resume { revert, file, flags }) => carry_out(resume::invocation(&file, revert, &flags)?),
         Ok(Command::Image(Image::Debian { out, include, mirror })) => {
             build_image(&out, &Options { include: package_names(&include)?, mirror }).map(|()| 0)
         }

@@ -150,6 +150,7 @@ const BOOT: &[Flag] = &[
         "A device tree in place of the generated one.",
     ),
     flag(&["no-reboot"], "", Switch(|o| o.launch.config.no_reboot = true), "Exit with status 0 when the guest resets."),
+    flag(&["loadvm"], "FILE", Value(|o, v| path(v).map(|path| o.launch.loadvm = Some(path))), "Start from a snapshot."),
     flag(&["S"], "", Switch(|o| o.launch.config.start_paused = true), "Start paused."),
     flag(&["no-shutdown"], "", Switch(|o| o.launch.config.no_shutdown = true), "Pause when the guest powers off."),
     flag(&["action"], "EVENT=ACTION[,…]", List(switches::action), "What follows a reset or a power-off.").with(&[
@@ -198,7 +199,6 @@ const REFUSED: &[Flag] = &[
     refused(&["s", "gdb"], "there is no gdb server"),
     refused(&["vnc", "spice", "full-screen", "usb", "usbdevice"], "the board has no display or USB; use `-nographic`"),
     refused(&["pflash"], "the board has no flash; use `-bios`"),
-    refused(&["loadvm"], "no state is saved"),
     refused(
         &["fw_cfg", "smbios", "acpitable"],
         "the guest learns of the board from its device tree; use `-append` or `-dtb`",

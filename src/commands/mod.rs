@@ -7,6 +7,7 @@ mod memory;
 mod network;
 mod paging;
 mod run;
+mod snapshots;
 mod syntax;
 mod traps;
 
@@ -38,6 +39,7 @@ struct Command {
 const GROUPS: &[&[Command]] = &[
     GENERAL,
     run::COMMANDS,
+    snapshots::COMMANDS,
     harts::COMMANDS,
     memory::COMMANDS,
     board::COMMANDS,

@@ -173,6 +173,16 @@ impl State {
         }
     }
 
+    /// Whether the engines can rely on a state from outside, as they do on one that instructions have led to.
+    pub fn is_valid(&self) -> bool {
+        let fields_fit = self.fflags < 32 && self.frm < 8 && self.pmpaddr.iter().all(|address| address >> 54 == 0);
+        fields_fit
+            && self.x[0] == 0
+            && self.pc.is_multiple_of(2)
+            && self.steps < 1 << 57
+            && matches!(self.satp >> 60, 0 | 8..=10)
+    }
+
     #[inline(always)]
     pub fn x(&self, register: X) -> u64 {
         self.x[register.index()]

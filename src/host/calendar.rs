@@ -4,8 +4,10 @@
 use std::ffi::CString;
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 /// What a guest's real-time clock shows at power-on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Base {
     #[default]
     Utc,
@@ -14,7 +16,7 @@ pub enum Base {
     At(Duration),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Calendar {
     pub base: Base,
     pub runs_while_paused: bool,

@@ -1,7 +1,7 @@
 //! Guest time. It is the only way by which harts and devices learn the time, and it stands still while paused.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::calendar::Calendar;
 
@@ -14,9 +14,9 @@ const PAUSED: u64 = 1 << 63;
 #[derive(Debug)]
 pub struct Clock {
     origin: Instant,
-    /// Guest time with `PAUSED` set, or else how far guest time lags behind `origin.elapsed()`.
+    /// Guest time with `PAUSED` set, or else how far guest time lags behind `origin.elapsed()`, modulo 2^63.
     state: AtomicU64,
-    calendar_origin: Duration,
+    calendar_origin: AtomicU64,
     /// Only a counted clock has this.
     agenda: Option<Agenda>,
     calendar_runs_while_paused: bool,
@@ -36,7 +36,7 @@ impl Clock {
             origin: Instant::now(),
             agenda: None,
             state,
-            calendar_origin: base.now(),
+            calendar_origin: AtomicU64::new(base.now().as_nanos() as u64),
             calendar_runs_while_paused: runs_while_paused,
         }
     }
@@ -45,14 +45,21 @@ impl Clock {
     pub fn nanos(&self) -> u64 {
         match self.state.load(Ordering::Acquire) {
             state if state & PAUSED != 0 => state & !PAUSED,
-            lag => self.host_nanos() - lag,
+            lag => self.host_nanos().wrapping_sub(lag) & !PAUSED,
         }
     }
 
     /// Nanoseconds since 1970, as the guest's calendar has it.
     pub fn calendar_nanos(&self) -> u64 {
-        self.calendar_origin.as_nanos() as u64
-            + if self.calendar_runs_while_paused { self.host_nanos() } else { self.nanos() }
+        let elapsed = if self.calendar_runs_while_paused { self.host_nanos() } else { self.nanos() };
+        self.calendar_origin.load(Ordering::Relaxed).wrapping_add(elapsed)
+    }
+
+    /// Sets the calendar of a paused clock, unless it is one that keeps to the host's.
+    pub fn set_calendar_nanos(&self, nanos: u64) {
+        if !self.calendar_runs_while_paused {
+            self.calendar_origin.store(nanos.wrapping_sub(self.nanos()), Ordering::Relaxed);
+        }
     }
 
     /// Stops time. Only one thread may pause and resume.
@@ -64,7 +71,7 @@ impl Clock {
     pub fn resume(&self) {
         if self.agenda.is_none() {
             let now = self.nanos();
-            self.state.store(self.host_nanos() - now, Ordering::Release);
+            self.state.store(self.host_nanos().wrapping_sub(now) & !PAUSED, Ordering::Release);
         }
     }
 
@@ -114,7 +121,7 @@ mod tests {
         let clock = Clock::default();
         clock.pause();
         let stopped = clock.nanos();
-        std::thread::sleep(Duration::from_millis(5));
+        std::thread::sleep(std::time::Duration::from_millis(5));
         assert_eq!(clock.nanos(), stopped);
         let resumed = Instant::now();
         clock.resume();

@@ -51,7 +51,25 @@ impl Extension {
 
 /// A set of extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Vec<&'static str>", try_from = "Vec<String>")]
 pub struct Extensions(u64);
+
+impl From<Extensions> for Vec<&'static str> {
+    fn from(extensions: Extensions) -> Self {
+        extensions.iter().map(Extension::name).collect()
+    }
+}
+
+impl TryFrom<Vec<String>> for Extensions {
+    type Error = String;
+
+    fn try_from(names: Vec<String>) -> Result<Self, String> {
+        names.iter().try_fold(Self(0), |set, name| {
+            let found = Extension::ALL.iter().find(|extension| extension.name() == name);
+            found.map(|&extension| set.with(&[extension])).ok_or_else(|| format!("unknown extension '{name}'"))
+        })
+    }
+}
 
 impl Default for Extensions {
     fn default() -> Self {

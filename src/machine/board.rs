@@ -1,7 +1,6 @@
 //! The virt board: RAM and devices, wired to the harts' lines and to their back ends on the host.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
@@ -41,7 +40,6 @@ pub struct Board {
     pub(super) semihosting: Option<Arc<Semihosting>>,
     pub(super) images: Images,
     pub(super) gate: Arc<Gate>,
-    ram_is_blank: AtomicBool,
     power: PowerLine,
 }
 
@@ -120,7 +118,6 @@ impl Board {
             networks,
             images,
             gate,
-            ram_is_blank: AtomicBool::new(true),
             power,
         })
     }
@@ -131,7 +128,7 @@ impl Board {
         // A back end may have had input since before its device was in place.
         self.map.devices().for_each(|device| device.lock().service());
         if let Err(error) =
-            self.images.load(&self.ram, self.ram_is_blank.swap(false, Relaxed), &mut *self.gate.entropy())
+            self.images.load(&self.ram, self.ram.chunks_in_use().next().is_none(), &mut *self.gate.entropy())
         {
             tracing::error!("cannot read the boot images back from the temporary folder: {error}");
             (self.power)(PowerRequest::Off { status: 1 });

@@ -1,6 +1,7 @@
 //! What a machine is made of. Flags, boot scripts and library users all build this one plain value.
 //!
 //! It holds no open files, and back ends are nested in their devices, so nothing in it can dangle.
+//! A snapshot stores it, so `crate::state`'s rules apply. What only concerns one session is skipped.
 //! Messages name the flag that sets the field at fault.
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::TraceOptions;
 use super::layout::VIRTIO_SLOTS;
@@ -22,12 +24,14 @@ use crate::isa::Extensions;
 use crate::net::{MacAddress, NetOptions};
 use crate::share::ShareOptions;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Config {
     /// RAM in bytes: a whole number of pages.
     pub memory: u64,
     pub harts: usize,
     pub extensions: Extensions,
+    #[serde(skip)]
     pub engine: Engine,
     /// Deterministic mode.
     pub icount: Option<Icount>,
@@ -36,24 +40,31 @@ pub struct Config {
     pub firmware: Firmware,
     pub kernel: Option<Kernel>,
     /// A device tree to use in place of the generated one.
+    #[serde(with = "crate::state::path")]
     pub dtb: Option<PathBuf>,
     /// Turns a reset by the guest into a power-off with status 0.
     pub no_reboot: bool,
     /// Turns a power-off into a pause.
+    #[serde(skip)]
     pub no_shutdown: bool,
     /// Waits at the first instruction to be resumed.
+    #[serde(skip)]
     pub start_paused: bool,
     /// What the UART is connected to.
+    #[serde(skip)]
     pub serial: CharOptions,
     /// Character devices to open, whether or not anything here uses them.
+    #[serde(skip)]
     pub chardevs: Vec<CharOptions>,
     /// The key that starts a command on a device with `mux`.
+    #[serde(skip)]
     pub escape: u8,
     pub semihosting: Option<SemihostingOptions>,
     pub loaders: Vec<Loader>,
     /// Whether the CLINT is described as an ACLINT, and has its device for S-mode.
     pub aclint: bool,
     pub calendar: Calendar,
+    #[serde(skip)]
     pub trace: TraceOptions,
     /// What the monitor calls the machine.
     pub name: Option<String>,
@@ -63,7 +74,7 @@ pub struct Config {
 }
 
 /// How time passes in deterministic mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Icount {
     /// An instruction takes two to the power of this many nanoseconds.
     pub shift: u8,
@@ -86,36 +97,44 @@ pub struct Engine {
     pub perf_map: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Firmware {
     /// The kernel starts in S-mode, and the emulator answers its SBI calls.
     #[default]
     BuiltIn,
     /// Harts start in M-mode at the start of RAM.
     None,
-    File(PathBuf),
+    File(#[serde(with = "crate::state::path")] PathBuf),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
+    #[serde(with = "crate::state::path")]
     pub path: PathBuf,
+    #[serde(with = "crate::state::path")]
     pub initrd: Option<PathBuf>,
     /// The kernel's command line.
     pub bootargs: Option<Vec<u8>>,
 }
 
 /// What happens at each reset, besides the loading of the firmware and the kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Loader {
     /// A file without addresses of its own, or any that `is_raw`, goes to `address`. `hart` starts at its entry point.
-    File { path: PathBuf, address: Option<u64>, is_raw: bool, hart: Option<usize> },
+    File {
+        #[serde(with = "crate::state::path")]
+        path: PathBuf,
+        address: Option<u64>,
+        is_raw: bool,
+        hart: Option<usize>,
+    },
     /// These go over anything else that is loaded there.
     Data { address: u64, bytes: Vec<u8> },
     /// The hart starts here in M-mode, and not in the ROM.
     Start { address: u64, hart: usize },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SemihostingOptions {
     /// `None` is standard error and input.
     pub console: Option<CharOptions>,
@@ -125,26 +144,26 @@ pub struct SemihostingOptions {
 }
 
 /// The ports of a virtio-serial device. Their numbers are distinct and below `max_ports`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SerialBus {
     pub max_ports: u32,
     pub ports: Vec<SerialPort>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SerialPort {
     pub identity: PortIdentity,
     pub chardev: Option<CharOptions>,
 }
 
 /// A virtio device and its place.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Virtio {
     pub place: Place,
     pub kind: VirtioKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     /// The N of `virtio-mmio-bus.N`. `None` takes the highest free slot.
     Mmio(Option<usize>),
@@ -157,7 +176,7 @@ impl Place {
     pub const PCI: Self = Self::Pci(None, PciMode::Transitional);
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VirtioKind {
     /// The guest sees the first 20 bytes of `serial`.
     Block {
@@ -177,6 +196,7 @@ pub enum VirtioKind {
     Serial(SerialBus),
     /// Bytes come from a file, or else from the host's kernel.
     Rng {
+        #[serde(with = "crate::state::path")]
         source: Option<PathBuf>,
     },
 }
@@ -277,6 +297,7 @@ impl Config {
         for Virtio { place, kind } in &self.devices {
             match *place {
                 Place::Pci(Some(address), mode) => {
+                    ensure!(address.is_valid(), "-device: there is no addr={address}");
                     ensure!(address.slot() != 0, "-device: addr={address} is the host bridge's slot; use 1 to 1f");
                     ensure!(functions.insert(address, (mode, kind)).is_none(), "-device: two ask for addr={address}");
                 }

@@ -14,9 +14,11 @@ mod handoff;
 mod harts;
 pub mod layout;
 mod load;
+mod paths;
 mod pcie;
 mod processor;
 mod rom;
+mod snapshot;
 mod stopped;
 mod trace;
 mod turns;
@@ -33,6 +35,8 @@ pub use config::{
 pub use control::{Control, Ended, Event, Reason, Status, Subscription};
 pub use deterministic::TurnsState;
 pub use load::device_tree;
+pub use paths::PathUse;
+pub use snapshot::{Snapshot, SnapshotCache};
 pub use stopped::{Judge, Probe, Stopped};
 pub use trace::{TraceOptions, disassemble_at, dump_registers};
 
@@ -55,15 +59,15 @@ pub struct Machine {
 impl Machine {
     /// Builds the machine, opens its files and resets it. Only its character devices can still fail to open.
     pub fn new(config: &Config) -> Result<Self> {
-        Self::build(config, None)
+        Self::build(config, None, Stopped::power_on)
     }
 
     /// As [`Self::new`], with the caller's own back end behind the UART.
     pub fn with_console(config: &Config, console: Box<dyn CharBackend>) -> Result<Self> {
-        Self::build(config, Some(console))
+        Self::build(config, Some(console), Stopped::power_on)
     }
 
-    fn build(config: &Config, console: Option<Box<dyn CharBackend>>) -> Result<Self> {
+    fn build(config: &Config, console: Option<Box<dyn CharBackend>>, start: fn(&mut Stopped)) -> Result<Self> {
         config.validate()?;
         let lines: Arc<[_]> = (0..config.harts).map(|_| Arc::new(HartLine::default())).collect();
         let status = if config.start_paused { Status::Paused(Reason::Reset) } else { Status::Running };
@@ -108,7 +112,7 @@ impl Machine {
         board.clock.pause();
         platform.lines.iter().for_each(|line| line.set_away(true));
         let mut machine = Stopped::new(board, config.clone(), processors, surroundings);
-        machine.power_on();
+        start(&mut machine);
         control.replace_machine(Some(machine));
         Ok(Self { control, threads, chardevs })
     }

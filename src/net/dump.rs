@@ -5,6 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{GuestOffloads, MAX_FRAME, NetBackend, NetError, Offload};
 use crate::host::Waker;
 use crate::host::clock::Clock;
@@ -14,8 +16,9 @@ const MAGIC: u32 = 0xa1b2_c3d4;
 const VERSION: u32 = 4 << 16 | 2;
 const LINKTYPE_ETHERNET: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DumpOptions {
+    #[serde(with = "crate::state::path")]
     pub path: PathBuf,
     /// The most bytes kept of each frame.
     pub max_len: u32,

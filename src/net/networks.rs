@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::dump::Dump;
 use super::tap::Tap;
 use super::{
@@ -11,7 +13,7 @@ use crate::host::Waker;
 use crate::host::clock::Clock;
 
 /// What a card is cabled to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetOptions {
     /// Its name in the monitor and in messages.
     pub id: String,
@@ -19,7 +21,7 @@ pub struct NetOptions {
     pub dumps: Vec<DumpOptions>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NetKind {
     #[default]
     Unplugged,

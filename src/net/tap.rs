@@ -10,6 +10,7 @@ use std::sync::Arc;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::net::{SocketType, sockopt};
+use serde::{Deserialize, Serialize};
 
 use super::{Checksum, GuestOffloads, Header, MAX_FRAME, NetBackend, NetError, Offload};
 use crate::host::{self, Waker, tap};
@@ -17,7 +18,7 @@ use crate::host::{self, Waker, tap};
 const FRAMES: Token = Token(0);
 const STOP: Token = Token(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TapOptions {
     /// An interface that is open already, or a socket whose datagrams are frames.
     Descriptor(RawFd),
@@ -32,13 +33,13 @@ pub enum TapOptions {
 }
 
 /// A program that gets the interface's name as its argument.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Script {
     /// QEMU's, if it is installed.
     #[default]
     Default,
     None,
-    File(PathBuf),
+    File(#[serde(with = "crate::state::path")] PathBuf),
 }
 
 impl Script {

@@ -12,6 +12,7 @@ use self::harts::Status;
 use crate::bus::{PhysAddr, PowerLine, PowerRequest};
 use crate::cpu::{Hart, interrupt};
 use crate::devices::Uart;
+use crate::state::{self, Value};
 
 const BASE: u64 = 0x10;
 const TIME: u64 = u32::from_be_bytes(*b"TIME") as u64;
@@ -50,6 +51,17 @@ pub struct Sbi {
 impl Sbi {
     pub fn new(harts: usize, console: Arc<Mutex<Uart>>, power: PowerLine) -> Self {
         Self { console, power, harts: Mutex::new(vec![Status::Stopped; harts]) }
+    }
+
+    pub fn save(&self) -> anyhow::Result<Value> {
+        Ok(state::record([("harts", state::encode(&*self.harts.lock())?)]))
+    }
+
+    pub fn restore(&self, value: &Value) -> anyhow::Result<()> {
+        let (saved, mut harts): (Vec<Status>, _) = (state::get(value, "harts")?, self.harts.lock());
+        anyhow::ensure!(saved.len() == harts.len(), "it is for another number of harts");
+        *harts = saved;
+        Ok(())
     }
 
     /// Resets a hart. Hart 0 enters the kernel, and the others wait to be started.

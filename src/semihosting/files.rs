@@ -4,12 +4,14 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Cursor, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
+use serde::{Deserialize, Serialize};
 
 use super::errno;
 use crate::chardev::{CharBackend, Chardevs, Input};
@@ -35,10 +37,21 @@ enum Handle {
     Features(Cursor<&'static [u8]>),
 }
 
+/// How a handle came about, and so how it can be had again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    /// `None` is `:tt` or `:semihosting-features`, as `is_features` says.
+    #[serde(with = "crate::state::path")]
+    path: Option<PathBuf>,
+    is_features: bool,
+    mode: u64,
+    position: u64,
+}
+
 pub struct Files {
     console: Console,
     /// Handle N is at N - 1, since zero is none.
-    handles: Vec<Option<Handle>>,
+    handles: Vec<Option<(Handle, Origin)>>,
 }
 
 impl Files {
@@ -49,8 +62,47 @@ impl Files {
     /// `mode` counts through `fopen`'s: `r`, `rb`, `r+` and `r+b`, then the same with `w` and with `a`.
     pub fn open(&mut self, name: &OsStr, mode: u64) -> Result<u64, Errno> {
         let index = self.handles.iter().position(Option::is_none).unwrap_or(self.handles.len());
-        let handle = match (name.as_encoded_bytes(), mode) {
-            _ if index == MAX_HANDLES => return Err(Errno::MFILE),
+        if index == MAX_HANDLES {
+            return Err(Errno::MFILE);
+        }
+        let handle = self.reach(name, mode, OFlags::empty())?;
+        let (path, is_features) =
+            (matches!(handle, Handle::File(_)).then(|| name.into()), matches!(handle, Handle::Features(_)));
+        self.handles.resize_with(self.handles.len().max(index + 1), || None);
+        self.handles[index] = Some((handle, Origin { path, is_features, mode, position: 0 }));
+        Ok(index as u64 + 1)
+    }
+
+    pub fn save(&mut self) -> Vec<Option<Origin>> {
+        let origin = |(handle, origin): &mut (Handle, Origin)| {
+            let position = match handle {
+                Handle::File(file) => file.stream_position().unwrap_or(0),
+                Handle::Features(features) => features.position(),
+                Handle::Standard(_) | Handle::Console => 0,
+            };
+            Origin { position, ..origin.clone() }
+        };
+        self.handles.iter_mut().map(|open| open.as_mut().map(origin)).collect()
+    }
+
+    /// Opens each handle again, and neither creates nor empties a file. One whose file has gone is closed.
+    pub fn restore(&mut self, origins: Vec<Option<Origin>>) {
+        let reopen = |origin: Origin| {
+            let special = if origin.is_features { ":semihosting-features" } else { ":tt" };
+            let name = origin.path.as_ref().map_or(special.as_ref(), |path| path.as_os_str());
+            let mut handle = self.reach(name, origin.mode, OFlags::CREATE | OFlags::TRUNC).ok()?;
+            match &mut handle {
+                Handle::File(file) => _ = file.seek(SeekFrom::Start(origin.position)),
+                Handle::Features(features) => features.set_position(origin.position),
+                Handle::Standard(_) | Handle::Console => {}
+            }
+            Some((handle, origin))
+        };
+        self.handles = origins.into_iter().take(MAX_HANDLES).map(|origin| origin.and_then(reopen)).collect();
+    }
+
+    fn reach(&self, name: &OsStr, mode: u64, left_out: OFlags) -> Result<Handle, Errno> {
+        Ok(match (name.as_encoded_bytes(), mode) {
             (_, 12..) => return Err(Errno::INVAL),
             (b":tt", ..8) if self.console.is_stdio => Handle::Console,
             (b":tt", _) => {
@@ -66,13 +118,10 @@ impl Files {
                     _ => (OFlags::WRONLY, OFlags::CREATE | OFlags::APPEND),
                 };
                 let access = if mode & 2 == 0 { access } else { OFlags::RDWR };
-                let flags = access | creation | OFlags::CLOEXEC | OFlags::NOCTTY;
+                let flags = access | (creation - left_out) | OFlags::CLOEXEC | OFlags::NOCTTY;
                 Handle::File(rustix::fs::open(name, flags, Mode::from_raw_mode(0o644))?.into())
             }
-        };
-        self.handles.resize_with(self.handles.len().max(index + 1), || None);
-        self.handles[index] = Some(handle);
-        Ok(index as u64 + 1)
+        })
     }
 
     pub fn close(&mut self, handle: u64) -> Result<(), Errno> {
@@ -159,7 +208,11 @@ impl Files {
     }
 
     fn get(&mut self, handle: u64) -> Result<&mut Handle, Errno> {
-        self.handles.get_mut(handle.wrapping_sub(1) as usize).and_then(Option::as_mut).ok_or(Errno::BADF)
+        self.handles
+            .get_mut(handle.wrapping_sub(1) as usize)
+            .and_then(Option::as_mut)
+            .map(|open| &mut open.0)
+            .ok_or(Errno::BADF)
     }
 }
 

@@ -22,6 +22,7 @@ use crate::bus::{PowerLine, PowerRequest, VirtAddr};
 use crate::cpu::{AddressSpace, Hart};
 use crate::guest_error;
 use crate::host::clock::Clock;
+use crate::state::{self, Value};
 
 const OPEN: u64 = 0x01;
 const CLOSE: u64 = 0x02;
@@ -76,6 +77,19 @@ impl Semihosting {
     /// `heap` is RAM that holds no image.
     pub fn new(console: Console, command_line: Vec<u8>, heap: Range<u64>, clock: Arc<Clock>, power: PowerLine) -> Self {
         Self { files: Mutex::new(Files::new(console)), errno: Mutex::new(0), command_line, heap, clock, power }
+    }
+
+    pub fn save(&self) -> anyhow::Result<Value> {
+        Ok(state::record([
+            ("errno", (*self.errno.lock()).into()),
+            ("handles", state::encode(&self.files.lock().save())?),
+        ]))
+    }
+
+    pub fn restore(&self, value: &Value) -> anyhow::Result<()> {
+        *self.errno.lock() = state::get(value, "errno")?;
+        self.files.lock().restore(state::get(value, "handles")?);
+        Ok(())
     }
 
     /// Answers the call that has just stopped the hart. Returns false if the hart waits for input.

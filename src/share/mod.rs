@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 pub use session::{Session, SessionState};
 
 pub use crate::host::buffer::Buffer;
@@ -34,7 +35,7 @@ pub trait Server: Stateful + Send {
 }
 
 /// Where the owners, modes and types that the guest gives its files are kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SecurityModel {
     /// In the host's files, as far as the host allows.
     #[default]
@@ -67,8 +68,9 @@ impl FromStr for SecurityModel {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShareOptions {
+    #[serde(with = "crate::state::path")]
     pub path: PathBuf,
     pub security_model: SecurityModel,
     pub read_only: bool,

@@ -11,4 +11,6 @@ mod probes;
 mod projects;
 mod qmp;
 mod semihosting;
+mod snapshot_format;
+mod snapshots;
 mod switches;

@@ -44,7 +44,12 @@ impl Guest {
 
     /// A root shell as init, which is there sooner than a login. No services run, so nothing sets up the network.
     pub fn shell(flags: &[&str]) -> Self {
-        let mut guest = Self::start(Self::command("init=/bin/sh").args(flags));
+        Self::shell_from(Self::command("init=/bin/sh").args(flags))
+    }
+
+    /// As [`Self::shell`], for a command that has `init=/bin/sh`.
+    pub fn shell_from(command: &mut Command) -> Self {
+        let mut guest = Self::start(command);
         guest.expect("\n# ");
         guest.quieten();
         guest

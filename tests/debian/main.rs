@@ -5,11 +5,13 @@ mod boot;
 mod builder;
 mod consoles;
 mod contents;
+mod exec;
 mod guest;
 mod image;
 mod network;
 mod pci;
 mod share;
+mod snapshots;
 mod tracing;
 
 const HARTWELL: &str = env!("CARGO_BIN_EXE_hartwell");

@@ -12,12 +12,14 @@ mod window;
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 pub use function::{Bar, BarKind, Endpoint, Function, Header, HostBridge};
 pub use intx::{Intx, Pin};
 pub use window::Window;
 
 /// A function's place on bus 0, written `SLOT[.FUNCTION]` in hexadecimal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address {
     slot: u8,
     function: u8,
@@ -28,7 +30,12 @@ impl Address {
     pub const HOST_BRIDGE: Self = Self { slot: 0, function: 0 };
 
     pub fn new(slot: u8, function: u8) -> Option<Self> {
-        (slot < Self::SLOTS && function < 8).then_some(Self { slot, function })
+        Some(Self { slot, function }).filter(|address| address.is_valid())
+    }
+
+    /// Only one from a snapshot can fail this.
+    pub fn is_valid(self) -> bool {
+        self.slot < Self::SLOTS && self.function < 8
     }
 
     pub fn slot(self) -> u8 {

@@ -34,7 +34,7 @@ const PORT_NAME: u16 = 7;
 const CHUNK: usize = 16 << 10;
 
 /// A port as the guest sees it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortIdentity {
     pub number: u32,
     pub is_console: bool,

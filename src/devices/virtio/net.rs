@@ -27,7 +27,7 @@ const OPTIONAL_FEATURES: [(&str, u32); 6] = [
 ];
 
 /// Which optional features the device offers. By default, all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetFeatures {
     withheld: u64,
 }

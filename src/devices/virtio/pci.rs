@@ -60,7 +60,7 @@ const ACCESS_FIELDS: usize = ACCESS_CAPABILITY + 4;
 const ACCESS_DATA: usize = ACCESS_CAPABILITY + 16;
 
 /// The interfaces that a function has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PciMode {
     #[default]
     Transitional,

@@ -5,11 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::HostForward;
 use crate::net::NetError;
 
 /// [`UserNet::open`](super::UserNet::open) checks these against each other.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserOptions {
     pub net: Subnet,
     /// The gateway, which also stands for the host's loopback address. By default `x.x.2.2`, as far as `net` allows.
@@ -27,13 +29,14 @@ pub struct UserOptions {
     pub domainname: Option<String>,
     pub dnssearch: Vec<String>,
     /// The folder that the gateway serves over TFTP.
+    #[serde(with = "crate::state::path")]
     pub tftp: Option<PathBuf>,
     pub tftp_server_name: Option<String>,
     pub bootfile: Option<String>,
 }
 
 /// A range of IPv4 addresses, written `ADDRESS`, `ADDRESS/BITS` or `ADDRESS/MASK`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subnet {
     base: Ipv4Addr,
     mask: Ipv4Addr,

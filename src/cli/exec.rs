@@ -1,0 +1,55 @@
+//! The options of `hartwell exec`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::syntax::size;
+use crate::exec::{self, Unrunnable};
+use crate::inspect::{Linux, Strace};
+
+/// As in `env` and `timeout`: the failure is ours, and not the program's.
+pub const FAILURE: u8 = 125;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A folder that `hartwell image debian` made. Default: $HARTWELL_IMAGE, or ~/.local/share/hartwell/debian
+    #[arg(long, value_name = "DIR")]
+    image: Option<PathBuf>,
+    /// Log the program's system calls and signals to standard error
+    #[arg(long)]
+    strace: bool,
+    /// Share this folder too, besides the current one
+    #[arg(long, value_name = "DIR")]
+    share: Vec<PathBuf>,
+    /// The guest's RAM, in MiB without a suffix
+    #[arg(long, value_name = "SIZE", default_value = "2G")]
+    memory: OsString,
+    /// The number of harts
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    smp: usize,
+    /// A riscv64 program or a script of the host's, or a command of the guest's, and its arguments
+    #[arg(value_name = "PROGRAM [ARGS]", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Returns the exit status.
+pub fn run(arguments: Arguments) -> u8 {
+    execute(arguments).unwrap_or_else(|error| {
+        // There is nowhere else to report a failure of standard error.
+        let _ = writeln!(std::io::stderr(), "hartwell: {error:#}");
+        error.downcast_ref::<Unrunnable>().map_or(FAILURE, |error| error.status)
+    })
+}
+
+fn execute(Arguments { image, strace, share, memory, smp, command }: Arguments) -> Result<u8> {
+    let memory = size(&memory, 1 << 20).with_context(|| format!("--memory {}", memory.display()))?;
+    exec::run(&exec::Options { image, memory, harts: smp, shares: share, command }, |control, name| {
+        let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, None)?;
+        let sink = |line: &str| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+        let start = || control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));
+        strace.then(start).transpose()?.transpose().context("--strace: cannot start a thread")
+    })
+}
