@@ -22,7 +22,7 @@ use crate::cpu::tlb::CODE_IDS;
 use crate::cpu::{Hart, Mode, Platform};
 use crate::host::arena::ArenaWriter;
 
-/// More than any one region takes in either section.
+/// More than any one region takes in the hot section. Only a contrived one takes more in the cold.
 const HEADROOM: u32 = 192 << 10;
 
 crate::counters! {
@@ -215,6 +215,10 @@ impl Cache {
             (_, label) => emitter.bridge(point.pending, label.expect("there is a region or a label")),
         }
         let entries = emitter.entries;
+        if self.asm.other.end() as usize > self.options.code_limit {
+            self.flush();
+            return None;
+        }
         let pc = hart.core.tlb.code_pages[usize::from(unit)].wrapping_add(point.offset.into()).wrapping_sub(1);
         self.commit(format_args!("{mode:?} {pc:#x}"));
 

@@ -28,7 +28,13 @@ const FROM_INTEGER: u8 = 0x2a;
 const TRUNCATE: u8 = 0x2c;
 const TO_INTEGER: u8 = 0x2d;
 const SQRT: u8 = 0x51;
+const ADD: u8 = 0x58;
+const MUL: u8 = 0x59;
 const CONVERT: u8 = 0x5a;
+const SUB: u8 = 0x5c;
+const MIN: u8 = 0x5d;
+const DIV: u8 = 0x5e;
+const MAX: u8 = 0x5f;
 const COMPARE: u8 = 0xc2;
 
 const NEAREST: u8 = 0;
@@ -65,7 +71,7 @@ pub fn level_needed(Float { op, precision, rm, .. }: Float) -> Option<FloatLevel
         (_, None) => Some(FloatLevel::Live),
         (_, Some(Float::DYNAMIC)) => Some(FloatLevel::Dynamic),
         (_, Some(NEAREST..=AWAY)) if exact => Some(FloatLevel::Live),
-        (FloatOp::ToInt { .. } | FloatOp::Round { .. }, Some(NEAREST..=UP)) => Some(FloatLevel::Live),
+        (FloatOp::ToInt { .. }, Some(NEAREST..=AWAY)) | (FloatOp::Round { .. }, Some(NEAREST..=UP)) => Some(FloatLevel::Live),
         (_, Some(NEAREST)) => Some(FloatLevel::Nearest),
         _ => None,
     }
@@ -183,10 +189,10 @@ impl Emitter<'_> {
         }
         let to = Self::float_destination(rd);
         match op {
-            Add => self.binary(0x58, precision, rd, a, b),
-            Mul => self.binary(0x59, precision, rd, a, b),
-            Sub => self.binary(0x5c, precision, rd, a, b),
-            Div => self.binary(0x5e, precision, rd, a, b),
+            Add => self.binary(ADD, precision, rd, a, b),
+            Mul => self.binary(MUL, precision, rd, a, b),
+            Sub => self.binary(SUB, precision, rd, a, b),
+            Div => self.binary(DIV, precision, rd, a, b),
             Sqrt => self.binary(SQRT, precision, rd, a, a),
             MulAdd { negate_product, negate_addend } => {
                 self.mul_add(
@@ -197,8 +203,8 @@ impl Emitter<'_> {
                 );
             }
             Inject(sign) => self.inject(sign, precision, rd, a, b),
-            Min | Minimum => self.extreme(0x5d, OR, precision, rd, a, b),
-            Max | Maximum => self.extreme(0x5f, AND, precision, rd, a, b),
+            Min | Minimum => self.extreme(MIN, OR, precision, rd, a, b),
+            Max | Maximum => self.extreme(MAX, AND, precision, rd, a, b),
             Eq => self.predicate(0x00, precision, X(rd.0), a, b),
             Lt => self.predicate(0x01, precision, X(rd.0), a, b),
             Le => self.predicate(0x02, precision, X(rd.0), a, b),
@@ -336,6 +342,17 @@ impl Emitter<'_> {
         let (opcode, value) = match rm {
             Some(TOWARDS_ZERO) => (TRUNCATE, abi::float_place(a)),
             Some(Float::DYNAMIC) => (TO_INTEGER, abi::float_place(a)),
+            Some(AWAY) => {
+                // The whole part, plus the whole part of twice the rest. Each step is exact.
+                self.round(precision, XMM1, a, Some(TOWARDS_ZERO), true);
+                let value = self.read_float(a, XMM0);
+                self.asm.vex(scalar(precision, SUB), Word, XMM0.0, value.0, XMM1);
+                self.asm.vex(scalar(precision, ADD), Word, XMM0.0, XMM0.0, XMM0);
+                self.asm.vex(scalar(precision, TRUNCATE), Double, RAX.0, 0, XMM0);
+                self.asm.vex(scalar(precision, TRUNCATE), Double, RCX.0, 0, XMM1);
+                self.asm.arith(Arith::Add, Double, RAX, RCX);
+                return self.finish(if signed { Double } else { width }, X(rd), RAX);
+            }
             _ => {
                 self.round(precision, XMM0, a, rm, true);
                 (TRUNCATE, XMM0.into())
