@@ -12,6 +12,7 @@ pub mod devices;
 pub mod exec;
 pub mod float;
 pub mod formats;
+pub mod gdb;
 pub mod hang;
 pub mod host;
 pub mod image;

@@ -20,6 +20,7 @@ mod tests;
 
 use std::io;
 
+pub use endpoint::{Connection, Endpoint, Stop};
 pub use frontend::{Frontend, Role};
 pub use input::Event;
 pub use mux::{DEFAULT_ESCAPE, Mux};

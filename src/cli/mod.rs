@@ -8,6 +8,7 @@ mod cpu;
 mod devices;
 mod drives;
 mod exec;
+mod gdb;
 mod globals;
 mod help;
 mod icount;

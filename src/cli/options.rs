@@ -33,6 +33,7 @@ pub struct Launch {
     pub config: Config,
     pub log: Log,
     pub monitors: Vec<MonitorOptions>,
+    pub gdb: Option<crate::gdb::Options>,
     pub process: Process,
     /// Write the device tree here, and do not run.
     pub dump_dtb: Option<PathBuf>,
@@ -57,6 +58,7 @@ pub struct Options {
     pub accelerators: Accelerators,
     pub console: Console,
     pub devices: Devices,
+    pub gdb: Option<super::gdb::Request>,
     pub ports: Ports,
     pub globals: Globals,
     pub topology: Topology,
@@ -96,6 +98,10 @@ pub fn parse(arguments: &[OsString]) -> Result<Invocation> {
         let outcome = match flag.action {
             Action::Switch(apply) => {
                 apply(&mut options);
+                continue;
+            }
+            Action::Implied(apply, value) => {
+                apply(&mut options, value.as_ref()).with_context(|| name.to_string())?;
                 continue;
             }
             Action::Value(apply) => apply(&mut options, value),
@@ -194,6 +200,7 @@ impl Options {
         config.devices = devices.connect(&self.ports.finish(&console)?, &mut launch.warnings)?;
         launch.warnings.extend(self.globals.warnings());
         console.finish(&mut launch)?;
+        self.gdb.map_or(Ok(()), |gdb| gdb.finish(&mut launch))?;
         launch.do_without_kernel();
         launch.config.validate()?;
         Ok(launch)

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::Launch;
 use super::log::STRACE;
+use crate::commands::Session;
 use crate::formats::debug::DebugFile;
+use crate::gdb::Server;
 use crate::hang::{Names, Watchdog};
 use crate::host::quit;
 use crate::inspect::{Linux, Strace};
@@ -20,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
 pub fn run(
-    launch @ Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, loadvm, keeps_writes, warnings }: &Launch,
+    launch @ Launch { config, log, monitors, gdb, process, dump_dtb, vmlinux, strace, loadvm, keeps_writes, warnings }: &Launch,
 ) -> Result<u8> {
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -51,7 +53,8 @@ pub fn run(
         Names::new(machine, vmlinux.iter().filter_map(|path| DebugFile::open(path).ok()).map(Arc::new))
     };
     let _watchdog = control.with(|machine| Watchdog::start(machine, names))?.context("cannot start a thread")?;
-    let _monitors = Monitors::start(monitors, &machine)?;
+    let _monitors = Monitors::start(monitors, &machine, &Session::new(control.clone(), linux.clone()))?;
+    let _gdb = gdb.as_ref().map(|gdb| Server::start(gdb, control.clone(), linux)).transpose().context("-gdb")?;
     process.ready()?;
     machine.run()
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{globals, help, icount, machine, probes, smp, switches};
+use super::{gdb, globals, help, icount, machine, probes, smp, switches};
 
 pub struct Flag {
     /// Without a dash.
@@ -33,11 +33,13 @@ pub enum Action {
     Value(fn(&mut Options, &OsStr) -> Result<()>),
     /// It takes the properties that it honours. Any that it leaves are refused.
     List(fn(&mut Options, &mut Properties) -> Result<()>),
+    /// A switch that stands for another flag with this value.
+    Implied(fn(&mut Options, &OsStr) -> Result<()>, &'static str),
     Print(fn() -> String),
     Refuse,
 }
 
-use Action::{List, Print, Refuse, Switch, Value};
+use Action::{Implied, List, Print, Refuse, Switch, Value};
 
 impl Flag {
     pub fn keys(&self) -> impl Iterator<Item = &'static str> {
@@ -177,6 +179,12 @@ const REPEATING: &[Flag] = &[
 ];
 
 const INFORMATION: &[Flag] = &[
+    flag(&["gdb"], "BACKEND[,…]", Value(gdb::server), "Serve gdb on `tcp::PORT`, or on another back end of `-serial`.")
+        .with(&[
+            ("process=NAME", "Run until the Linux guest executes this program, and debug only that process."),
+            ("again=on|off", "Wait for the program again each time that gdb leaves."),
+        ]),
+    flag(&["s"], "", Implied(gdb::server, "tcp::1234"), "Short for `-gdb tcp::1234`."),
     flag(
         &["strace"],
         "NAME",
@@ -196,7 +204,6 @@ const INFORMATION: &[Flag] = &[
 
 /// Flags of QEMU's that users are likely to try. Each is better told what to do than taken for a typo.
 const REFUSED: &[Flag] = &[
-    refused(&["s", "gdb"], "there is no gdb server"),
     refused(&["vnc", "spice", "full-screen", "usb", "usbdevice"], "the board has no display or USB; use `-nographic`"),
     refused(&["pflash"], "the board has no flash; use `-bios`"),
     refused(

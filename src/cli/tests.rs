@@ -253,6 +253,7 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("name", "x", ""),
     ("rtc", "base=utc", ""),
     ("icount", "shift=0", ""),
+    ("gdb", "tcp::1", ""),
     ("action", "panic=none", ""),
     ("boot", "c", ""),
     ("overcommit", "cpu-pm=on", ""),

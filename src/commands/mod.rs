@@ -3,6 +3,7 @@
 mod board;
 mod core_file;
 mod harts;
+mod linux;
 mod memory;
 mod network;
 mod paging;
@@ -21,6 +22,7 @@ pub use traps::describe as describe_trap;
 
 use crate::cpu::{Hart, Register};
 use crate::host::quit;
+use crate::inspect::Linux;
 use crate::machine::{Control, Stopped};
 
 /// The release of QEMU whose command line and monitor we follow, and which we give to scripts that ask.
@@ -46,14 +48,17 @@ const GROUPS: &[&[Command]] = &[
     network::COMMANDS,
     paging::COMMANDS,
     traps::COMMANDS,
+    linux::COMMANDS,
 ];
 
 const GENERAL: &[Command] =
     &[Command { names: &["help", "?"], usage: "[COMMAND…]", help: "List the commands.", run: help }];
 
 /// What one user's commands have in common.
+#[derive(Clone)]
 pub struct Session {
-    control: Control,
+    pub control: Control,
+    pub linux: Linux,
     /// The hart that commands are about.
     pub hart: usize,
     format: memory::Format,
@@ -69,8 +74,8 @@ struct Call<'a> {
 }
 
 impl Session {
-    pub fn new(control: Control) -> Self {
-        Self { control, hart: 0, format: memory::Format::default() }
+    pub fn new(control: Control, linux: Linux) -> Self {
+        Self { control, linux, hart: 0, format: memory::Format::default() }
     }
 
     /// Returns what the command prints, in whole lines.

@@ -78,7 +78,8 @@ mod tests {
         let devices = vec![Virtio { place: Place::PCI, kind }];
         let config = Config { firmware: Firmware::File(firmware.path().into()), devices, ..Config::default() };
         let machine = Machine::new(&config).unwrap();
-        let mut session = Session::new(machine.control());
+        let ram = machine.control().with(|machine| machine.board().ram.clone()).unwrap();
+        let mut session = Session::new(machine.control(), crate::inspect::Linux::new(ram, None).unwrap());
         let mut run = |line: &str| session.execute(line).unwrap_or_else(|error| error.to_string());
 
         let port: u16 = run("hostfwd_add n tcp::0-:22").split([':', '-']).nth(2).unwrap().parse().unwrap();

@@ -83,6 +83,14 @@ impl Processor {
         self.hart.line().set_away(true);
     }
 
+    pub fn take_turn(&mut self, steps: u64, surroundings: &Surroundings) {
+        // A request to yield may be left over from the last run.
+        self.catch_up(surroundings);
+        self.hart.read_clock();
+        self.run(self.hart.core.state.steps + steps, surroundings);
+        self.hart.line().set_away(true);
+    }
+
     /// Serves requests and stops, and begins no instruction.
     fn catch_up(&mut self, surroundings: &Surroundings) {
         while self.run(self.hart.core.state.steps, surroundings) != Stop::Limit {}

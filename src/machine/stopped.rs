@@ -147,6 +147,16 @@ impl Stopped {
         !self.settle()
     }
 
+    /// Runs one hart on this thread as it would run by itself, for `steps` instructions or until it has to wait.
+    /// The result is as for [`Self::step`].
+    pub fn take_turn(&mut self, hart: usize, steps: u64) -> bool {
+        if self.is_off() {
+            return false;
+        }
+        self.in_guest_time(|machine| machine.processors[hart].take_turn(steps, &machine.surroundings));
+        !self.settle()
+    }
+
     /// Gives each hart one turn on this thread, with interrupts, and tells nobody. Returns false if the machine is off.
     pub fn run_briefly(&mut self) -> bool {
         if self.is_off() {

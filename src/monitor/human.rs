@@ -5,7 +5,6 @@ use super::{Dialogue, Link};
 use crate::chardev::{Event, Input};
 use crate::commands::{self, QEMU_VERSION, Session};
 use crate::host::quit;
-use crate::machine::Control;
 
 /// Scripts wait for QEMU's.
 const PROMPT: &str = "(qemu) ";
@@ -17,8 +16,8 @@ pub struct Human {
 }
 
 impl Human {
-    pub fn new(control: Control) -> Self {
-        Self { session: Session::new(control), editor: Editor::new(PROMPT, commands::names()), has_greeted: false }
+    pub fn new(session: Session) -> Self {
+        Self { session, editor: Editor::new(PROMPT, commands::names()), has_greeted: false }
     }
 }
 

@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::chardev::{self, CharBackend, CharOptions, Chardevs, Frontend, Role};
+use crate::commands::Session;
 use crate::host::quit;
 use crate::machine::{Control, Event, Machine, Subscription};
 
@@ -54,15 +55,15 @@ struct Link {
 
 impl Monitors {
     /// Call this before the machine runs.
-    pub fn start(monitors: &[MonitorOptions], machine: &Machine) -> Result<Self> {
+    pub fn start(monitors: &[MonitorOptions], machine: &Machine, session: &Session) -> Result<Self> {
         let mut started = Self { threads: Vec::new(), chardevs: machine.chardevs().clone() };
         for &MonitorOptions { ref chardev, protocol } in monitors {
             let frontend = started.chardevs.attach(chardev, Role::Monitor)?;
-            let (control, (end, ended)) = (machine.control(), crossbeam_channel::bounded(0));
-            let (link, input) = Link::new(frontend, &control);
+            let (session, (end, ended)) = (session.clone(), crossbeam_channel::bounded(0));
+            let (link, input) = Link::new(frontend, &session.control);
             let thread = std::thread::Builder::new().name("monitor".into()).spawn(move || match protocol {
-                Protocol::Human => link.serve(human::Human::new(control), &input, &ended),
-                Protocol::Qmp { pretty } => link.serve(qmp::Qmp::new(control, pretty), &input, &ended),
+                Protocol::Human => link.serve(human::Human::new(session), &input, &ended),
+                Protocol::Qmp { pretty } => link.serve(qmp::Qmp::new(session, pretty), &input, &ended),
             });
             started.threads.push((end, thread.context("cannot start a thread for the monitor")?));
         }

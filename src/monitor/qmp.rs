@@ -9,23 +9,25 @@ use super::framing::{self, Splitter};
 use super::qmp_commands::{self, Arguments, COMMANDS, NEGOTIATION};
 use super::{Dialogue, Link};
 use crate::chardev::{self, Input};
+use crate::commands::Session;
 use crate::host::quit;
-use crate::machine::{Control, Event};
+use crate::machine::Event;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct CommandNotFound(String);
 
 pub struct Qmp {
-    control: Control,
+    /// Each command gets a copy.
+    session: Session,
     pretty: bool,
     splitter: Splitter,
     has_negotiated: bool,
 }
 
 impl Qmp {
-    pub fn new(control: Control, pretty: bool) -> Self {
-        Self { control, pretty, splitter: Splitter::default(), has_negotiated: false }
+    pub fn new(session: Session, pretty: bool) -> Self {
+        Self { session, pretty, splitter: Splitter::default(), has_negotiated: false }
     }
 
     fn answer(&mut self, request: Result<Value, String>, link: &mut Link) {
@@ -68,7 +70,7 @@ impl Qmp {
         for key in arguments.keys() {
             ensure!(keys.contains(&key.as_str()), "Parameter '{key}' is unexpected");
         }
-        let result = run(&self.control, &Arguments(arguments))?;
+        let result = run(&self.session, &Arguments(arguments))?;
         self.has_negotiated = true;
         if name == "system_powerdown" {
             self.send_event("POWERDOWN", None, SystemTime::now(), link);
@@ -103,7 +105,7 @@ impl Dialogue for Qmp {
             chardev::Event::Opened => {
                 self.send(&json!({"QMP": {"version": qmp_commands::version(), "capabilities": []}}), link)
             }
-            chardev::Event::Closed => *self = Self::new(self.control.clone(), self.pretty),
+            chardev::Event::Closed => *self = Self::new(self.session.clone(), self.pretty),
             chardev::Event::Input(Input::Byte(byte)) => {
                 if let Some(request) = self.splitter.push(byte) {
                     self.answer(request, link);

@@ -7,37 +7,37 @@ use serde_json::{Map, Value, json};
 
 use super::{crlf, human};
 use crate::commands::{self, QEMU_VERSION, Session};
-use crate::machine::{Config, Control, Status};
+use crate::machine::{Config, Status};
 
 pub const NEGOTIATION: &str = "qmp_capabilities";
 
-type Run = fn(&Control, &Arguments) -> Result<Value>;
+type Run = fn(&Session, &Arguments) -> Result<Value>;
 
 /// Each with the names of its arguments.
 pub const COMMANDS: &[(&str, &[&str], Run)] = &[
     (NEGOTIATION, &["enable"], negotiate),
-    ("stop", &[], |control, _| act(control, &["stop"])),
-    ("cont", &[], |control, _| act(control, &["cont"])),
-    ("quit", &[], |control, _| act(control, &["quit"])),
-    ("system_reset", &[], |control, _| act(control, &["system_reset"])),
-    ("system_powerdown", &[], |control, _| act(control, &["system_powerdown"])),
+    ("stop", &[], |session, _| act(session, &["stop"])),
+    ("cont", &[], |session, _| act(session, &["cont"])),
+    ("quit", &[], |session, _| act(session, &["quit"])),
+    ("system_reset", &[], |session, _| act(session, &["system_reset"])),
+    ("system_powerdown", &[], |session, _| act(session, &["system_powerdown"])),
     ("human-monitor-command", &["command-line", "cpu-index"], human_command),
-    ("memsave", &["val", "size", "filename", "cpu-index"], |control, arguments| save(control, arguments, "memsave")),
-    ("pmemsave", &["val", "size", "filename"], |control, arguments| save(control, arguments, "pmemsave")),
+    ("memsave", &["val", "size", "filename", "cpu-index"], |session, arguments| save(session, arguments, "memsave")),
+    ("pmemsave", &["val", "size", "filename"], |session, arguments| save(session, arguments, "pmemsave")),
     ("dump-guest-memory", &["paging", "protocol", "format", "detach"], dump),
     ("ringbuf-read", &["device", "size", "format"], read_ring),
-    ("query-status", &[], |control, _| Ok(status(control.status()))),
+    ("query-status", &[], |session, _| Ok(status(session.control.status()))),
     ("query-version", &[], |_, _| Ok(version())),
     ("query-commands", &[], |_, _| Ok(COMMANDS.iter().map(|(name, ..)| json!({"name": name})).collect())),
     ("query-target", &[], |_, _| Ok(json!({"arch": "riscv64"}))),
     ("query-kvm", &[], |_, _| Ok(json!({"enabled": false, "present": false}))),
     ("query-machines", &[], |_, _| Ok(machines())),
-    ("query-name", &[], |control, _| {
-        query(control, |c| c.name.as_ref().map_or(json!({}), |name| json!({"name": name})))
+    ("query-name", &[], |session, _| {
+        query(session, |c| c.name.as_ref().map_or(json!({}), |name| json!({"name": name})))
     }),
-    ("query-uuid", &[], |control, _| query(control, |config| json!({"UUID": commands::uuid(config)}))),
-    ("query-memory-size-summary", &[], |control, _| query(control, |config| json!({"base-memory": config.memory}))),
-    ("query-cpus-fast", &[], |control, _| query(control, |config| (0..config.harts).map(cpu).collect())),
+    ("query-uuid", &[], |session, _| query(session, |config| json!({"UUID": commands::uuid(config)}))),
+    ("query-memory-size-summary", &[], |session, _| query(session, |config| json!({"base-memory": config.memory}))),
+    ("query-cpus-fast", &[], |session, _| query(session, |config| (0..config.harts).map(cpu).collect())),
     ("query-chardev", &[], chardevs),
 ];
 
@@ -54,8 +54,8 @@ impl Arguments {
     }
 
     /// A session on the hart that `cpu-index` names.
-    fn session(&self, control: &Control) -> Result<Session> {
-        let mut session = Session::new(control.clone());
+    fn session(&self, session: &Session) -> Result<Session> {
+        let mut session = session.clone();
         if let Some(index) = self.get::<u64>("cpu-index")? {
             session.run(&["cpu", &index.to_string()])?;
         }
@@ -68,44 +68,44 @@ pub fn version() -> Value {
     json!({"qemu": {"major": major, "minor": minor, "micro": micro}, "package": commands::VERSION})
 }
 
-fn negotiate(_: &Control, arguments: &Arguments) -> Result<Value> {
+fn negotiate(_: &Session, arguments: &Arguments) -> Result<Value> {
     let wanted = arguments.get::<Vec<String>>("enable")?.unwrap_or_default();
     ensure!(wanted.is_empty(), "Capability {} not available", wanted.join(", "));
     Ok(json!({}))
 }
 
-fn act(control: &Control, words: &[&str]) -> Result<Value> {
-    Session::new(control.clone()).run(words).map(|_| json!({}))
+fn act(session: &Session, words: &[&str]) -> Result<Value> {
+    session.clone().run(words).map(|_| json!({}))
 }
 
-fn query(control: &Control, read: impl FnOnce(&Config) -> Value) -> Result<Value> {
-    Ok(control.with(|machine| read(machine.config()))?)
+fn query(session: &Session, read: impl FnOnce(&Config) -> Value) -> Result<Value> {
+    Ok(session.control.with(|machine| read(machine.config()))?)
 }
 
-fn human_command(control: &Control, arguments: &Arguments) -> Result<Value> {
-    Ok(crlf(&human::answer(&mut arguments.session(control)?, &arguments.require::<String>("command-line")?)).into())
+fn human_command(session: &Session, arguments: &Arguments) -> Result<Value> {
+    Ok(crlf(&human::answer(&mut arguments.session(session)?, &arguments.require::<String>("command-line")?)).into())
 }
 
-fn save(control: &Control, arguments: &Arguments, command: &str) -> Result<Value> {
+fn save(session: &Session, arguments: &Arguments, command: &str) -> Result<Value> {
     // Older clients send an address in the upper half as a negative number.
     let address = arguments.require::<i128>("val")? as u64;
     let (size, file) = (arguments.require::<u64>("size")?, arguments.require::<String>("filename")?);
-    arguments.session(control)?.run(&[command, &address.to_string(), &size.to_string(), &file]).map(|_| json!({}))
+    arguments.session(session)?.run(&[command, &address.to_string(), &size.to_string(), &file]).map(|_| json!({}))
 }
 
-fn dump(control: &Control, arguments: &Arguments) -> Result<Value> {
+fn dump(session: &Session, arguments: &Arguments) -> Result<Value> {
     ensure!(!arguments.require::<bool>("paging")?, "paging is not supported; the dump has physical addresses");
     ensure!(arguments.get::<bool>("detach")? != Some(true), "detach is not supported");
     ensure!(arguments.get::<String>("format")?.is_none_or(|format| format == "elf"), "the only format is elf");
     let protocol = arguments.require::<String>("protocol")?;
-    act(control, &["dump-guest-memory", protocol.strip_prefix("file:").context("the only protocol is file:")?])
+    act(session, &["dump-guest-memory", protocol.strip_prefix("file:").context("the only protocol is file:")?])
 }
 
-fn read_ring(control: &Control, arguments: &Arguments) -> Result<Value> {
+fn read_ring(session: &Session, arguments: &Arguments) -> Result<Value> {
     let format = arguments.get::<String>("format")?.unwrap_or("utf8".into());
     ensure!(format == "utf8" || format == "base64", "the formats are utf8 and base64");
     let (id, size) = (arguments.require::<String>("device")?, arguments.require("size")?);
-    let bytes = control.with(|machine| machine.board().chardevs.read_ring(&id, size))??;
+    let bytes = session.control.with(|machine| machine.board().chardevs.read_ring(&id, size))??;
     Ok(if format == "utf8" { String::from_utf8_lossy(&bytes).into() } else { BASE64_STANDARD.encode(bytes).into() })
 }
 
@@ -127,7 +127,7 @@ fn cpu(hart: usize) -> Value {
     })
 }
 
-fn chardevs(control: &Control, _: &Arguments) -> Result<Value> {
-    let summaries = control.with(|machine| machine.board().chardevs.summaries())?.into_iter();
+fn chardevs(session: &Session, _: &Arguments) -> Result<Value> {
+    let summaries = session.control.with(|machine| machine.board().chardevs.summaries())?.into_iter();
     Ok(summaries.map(|it| json!({"label": it.id, "filename": it.name, "frontend-open": it.is_used})).collect())
 }

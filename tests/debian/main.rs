@@ -6,6 +6,7 @@ mod builder;
 mod consoles;
 mod contents;
 mod exec;
+mod gdb;
 mod guest;
 mod image;
 mod network;

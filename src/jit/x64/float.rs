@@ -71,7 +71,9 @@ pub fn level_needed(Float { op, precision, rm, .. }: Float) -> Option<FloatLevel
         (_, None) => Some(FloatLevel::Live),
         (_, Some(Float::DYNAMIC)) => Some(FloatLevel::Dynamic),
         (_, Some(NEAREST..=AWAY)) if exact => Some(FloatLevel::Live),
-        (FloatOp::ToInt { .. }, Some(NEAREST..=AWAY)) | (FloatOp::Round { .. }, Some(NEAREST..=UP)) => Some(FloatLevel::Live),
+        (FloatOp::ToInt { .. }, Some(NEAREST..=AWAY)) | (FloatOp::Round { .. }, Some(NEAREST..=UP)) => {
+            Some(FloatLevel::Live)
+        }
         (_, Some(NEAREST)) => Some(FloatLevel::Nearest),
         _ => None,
     }

@@ -1,0 +1,217 @@
+//! One client's view of the machine: what it is attached to, and what it has asked for.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use gdbstub::common::Signal;
+
+use super::condition::Condition;
+use super::debuggee::{Debuggee, Halt, Plan, Progress, ThreadId};
+use super::harts::Harts;
+use super::points::Points;
+use super::process::Process;
+use crate::bus::VirtAddr;
+use crate::commands;
+use crate::cpu::{AddressSpace, Register};
+use crate::inspect::{Linux, Tracer};
+use crate::machine::{Control, Status, Stopped};
+
+/// The process number under which gdb sees the machine.
+const MACHINE_PID: u32 = 1;
+
+pub enum Subject {
+    /// After a detach, a kill or an exit.
+    Nothing,
+    Machine(Harts),
+    Process(Box<Process>),
+}
+
+pub struct Debugger {
+    pub control: Control,
+    pub linux: Linux,
+    pub commands: commands::Session,
+    pub subject: Subject,
+    pub points: Arc<Points>,
+    /// Those of the breakpoint that is being inserted.
+    pub conditions: Vec<Condition>,
+    /// The next resume, as far as it has been told.
+    pub plan: Plan,
+    /// None while gdb knows the subject to be stopped.
+    pub progress: Option<Progress>,
+    /// The thread whose registers and memory gdb means.
+    pub selected: ThreadId,
+    /// The thread that a plain `s` steps, if gdb has named one since the last stop.
+    pub to_step: Option<ThreadId>,
+    /// The threads as last listed.
+    pub threads: Vec<(ThreadId, String)>,
+    /// Whether addresses are physical.
+    pub physical: bool,
+    /// Whether the client stays after its subject has gone: `target extended-remote`.
+    pub extended: bool,
+    /// Whether the machine ends when the client leaves.
+    pub killed: bool,
+    /// Why the current packet has failed.
+    pub failure: Option<String>,
+}
+
+impl Debugger {
+    pub fn new(control: Control, linux: Linux) -> Self {
+        Self {
+            commands: commands::Session::new(control.clone(), linux.clone()),
+            control,
+            linux,
+            subject: Subject::Nothing,
+            points: Arc::default(),
+            conditions: Vec::new(),
+            plan: Plan::default(),
+            progress: None,
+            selected: 1,
+            to_step: None,
+            threads: Vec::new(),
+            physical: false,
+            extended: false,
+            killed: false,
+            failure: None,
+        }
+    }
+
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn Debuggee, &mut Stopped) -> Result<T>) -> Result<T> {
+        let debuggee: &mut dyn Debuggee = match &mut self.subject {
+            Subject::Nothing => anyhow::bail!("nothing is being debugged"),
+            Subject::Machine(harts) => harts,
+            Subject::Process(process) => &mut **process,
+        };
+        self.control.with(|machine| work(debuggee, machine))?
+    }
+
+    pub fn with_process<T>(&mut self, work: impl FnOnce(&mut Process, &mut Stopped) -> Result<T>) -> Result<T> {
+        let Subject::Process(process) = &mut self.subject else { anyhow::bail!("no process is being debugged") };
+        self.control.with(|machine| work(process, machine))?
+    }
+
+    pub fn pid(&self) -> u32 {
+        if let Subject::Process(process) = &self.subject { process.pid } else { MACHINE_PID }
+    }
+
+    /// Pauses the machine, and makes `subject` what is debugged.
+    pub fn attach(&mut self, subject: Subject) -> Result<()> {
+        self.release();
+        self.control.pause()?;
+        self.subject = subject;
+        self.selected = self.list_threads()?.first().context("the process has no threads")?.0;
+        Ok(())
+    }
+
+    pub fn attach_process(&mut self, pid: u32) -> Result<()> {
+        self.release();
+        let tracer = self.control.with(|machine| Tracer::attach(&self.linux, machine, pid))??;
+        self.attach(Subject::Process(Process::new(tracer)))
+    }
+
+    /// Forgets the subject and its breakpoints. The machine goes on as it is.
+    pub fn release(&mut self) {
+        let subject = self.take_subject();
+        // In a machine that has ended, nothing is left to remove.
+        let _ = self.control.with(|machine| match subject {
+            Subject::Nothing => {}
+            Subject::Machine(harts) => harts.release(machine),
+            Subject::Process(process) => process.tracer.detach(machine),
+        });
+    }
+
+    fn take_subject(&mut self) -> Subject {
+        (self.points, self.progress, self.physical) = (Arc::default(), None, false);
+        std::mem::replace(&mut self.subject, Subject::Nothing)
+    }
+
+    pub fn detach(&mut self) {
+        self.release();
+        // A machine that has ended need not run.
+        let _ = self.control.resume();
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        let subject = self.take_subject();
+        self.killed |= matches!(subject, Subject::Machine(_));
+        self.control.with(|machine| match subject {
+            Subject::Nothing => Ok(()),
+            Subject::Machine(harts) => {
+                harts.release(machine);
+                Ok(())
+            }
+            Subject::Process(process) => {
+                let outcome = process.tracer.kill(machine);
+                machine.resume();
+                Ok(outcome?)
+            }
+        })?
+    }
+
+    pub fn list_threads(&mut self) -> Result<&[(ThreadId, String)]> {
+        self.threads = self.with(|debuggee, machine| debuggee.threads(machine))?;
+        Ok(&self.threads)
+    }
+
+    pub fn registers(&mut self, registers: &[Register]) -> Result<Vec<u64>> {
+        let thread = self.selected;
+        self.with(|debuggee, machine| debuggee.registers(machine, thread, registers))
+    }
+
+    pub fn set_registers(&mut self, values: &[(Register, u64)]) -> Result<()> {
+        let thread = self.selected;
+        self.with(|debuggee, machine| debuggee.set_registers(machine, thread, values))
+    }
+
+    /// Returns how many bytes could be read, which is some.
+    pub fn read(&mut self, address: VirtAddr, bytes: &mut [u8]) -> Result<usize> {
+        let (thread, physical) = (self.selected, self.physical);
+        let len = self.with(|debuggee, machine| {
+            Ok(if physical {
+                bus(machine).read(address, bytes)
+            } else {
+                debuggee.read(machine, thread, address, bytes)
+            })
+        })?;
+        ensure!(len > 0 || bytes.is_empty(), "there is no memory at {address}");
+        Ok(len)
+    }
+
+    pub fn write(&mut self, address: VirtAddr, bytes: &[u8]) -> Result<()> {
+        let (thread, physical) = (self.selected, self.physical);
+        self.with(|debuggee, machine| {
+            if !physical {
+                return debuggee.write(machine, thread, address, bytes);
+            }
+            ensure!(bus(machine).write(address, bytes) == bytes.len(), "that is not all RAM");
+            Ok(())
+        })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        let (plan, points) = (Plan { selected: self.selected, ..std::mem::take(&mut self.plan) }, self.points.clone());
+        self.progress = Some(self.with(|debuggee, machine| debuggee.resume(machine, plan, points))?);
+        Ok(())
+    }
+
+    /// Brings `progress` up to date. With `interrupt`, the subject ends up halted.
+    pub fn poll(&mut self, interrupt: bool) {
+        if matches!(self.progress, None | Some(Progress::Halted(_))) {
+            return;
+        }
+        let selected = self.selected;
+        let polled = self.with(|debuggee, machine| {
+            if interrupt { debuggee.interrupt(machine).map(Progress::Halted) } else { debuggee.poll(machine) }
+        });
+        self.progress = Some(polled.unwrap_or_else(|error| {
+            Progress::Halted(match (self.control.pause(), self.control.status(), &self.subject) {
+                (Err(_), Status::Ended(status), Subject::Machine(_)) => Halt::Exited(status),
+                (Err(_), ..) => Halt::Killed(Signal::SIGKILL),
+                (Ok(()), ..) => Halt::Caught(selected, format!("{error:#}")),
+            })
+        }));
+    }
+}
+
+fn bus(machine: &Stopped) -> AddressSpace<'_> {
+    AddressSpace::new(machine.hart(0).platform(), 0)
+}

@@ -1,0 +1,65 @@
+//! Debugging the machine: stock gdb on bare-metal programs, and single packets for what gdb would never send.
+//!
+//! `tests/debian/gdb.rs` debugs Linux and its processes.
+
+mod client;
+#[path = "../cli/lab.rs"]
+#[allow(dead_code, reason = "this uses a part of it")]
+mod lab;
+mod machine;
+mod protocol;
+
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use lab::{Lab, Process};
+
+/// The emulator on the program `k`, with its server on the socket `gdb`.
+struct Bench {
+    emulator: Process,
+    lab: Lab,
+}
+
+impl Bench {
+    fn assembly(code: &str, flags: &str) -> Self {
+        let lab = Lab::new();
+        lab.elf("k", &format!("_start: {code}"), "-g -static -Wl,-N,-Ttext=0x80000000,--build-id=none");
+        Self::start(lab, flags)
+    }
+
+    /// `tests/guests/debug/pair.c` on two harts, paused at reset.
+    fn pair() -> Self {
+        Self::pair_with("")
+    }
+
+    fn pair_with(flags: &str) -> Self {
+        let lab = Lab::new();
+        lab.write("pair.c", include_str!("../guests/debug/pair.c"));
+        lab.sh("riscv64-linux-gnu-gcc -g -O0 -nostdlib -static -fno-pie -mcmodel=medany -mno-relax pair.c -o k \
+            -Wl,-N,-Ttext=0x80000000,--build-id=none -fno-toplevel-reorder");
+        Self::start(lab, &format!("-smp 2 -S {flags}"))
+    }
+
+    fn start(lab: Lab, flags: &str) -> Self {
+        let emulator = lab.start(&format!("-nographic -bios none -kernel k -gdb unix:gdb,server=on,wait=off {flags}"));
+        let bench = Self { emulator, lab };
+        bench.connect();
+        bench
+    }
+
+    fn connect(&self) -> UnixStream {
+        let start = Instant::now();
+        loop {
+            match UnixStream::connect(self.lab.path("gdb")) {
+                Ok(stream) => return stream,
+                Err(error) => assert!(start.elapsed() < Duration::from_secs(60), "{error}"),
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    #[track_caller]
+    fn gdb(&self, script: &str) {
+        client::Gdb::start(&self.lab.path(""), &format!("file k\ntarget remote gdb\n{script}")).finish();
+    }
+}

@@ -1,0 +1,25 @@
+// For debugging: `mishaps` forks, takes a signal and crashes. `mishaps PROGRAM` executes that program instead.
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+const int untouched[1 << 20] = {[1 << 19] = 1234};
+volatile int handled;
+
+int shared(int value) { return value + 1; }
+
+void handler(int number) { handled = number; }
+
+void crash(int *nowhere) { *nowhere = 1; }
+
+int main(int count, char **arguments) {
+  int status;
+  if (count > 1) execv(arguments[1], arguments + 1);
+  if (!fork()) _exit(shared(40));
+  wait(&status);
+  printf("the child gave %d\n", shared(WEXITSTATUS(status)));
+  signal(SIGUSR1, handler);
+  raise(SIGUSR1);
+  crash(NULL);
+}
