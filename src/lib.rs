@@ -23,6 +23,7 @@ pub mod machine;
 pub mod monitor;
 pub mod net;
 pub mod sbi;
+pub mod script;
 pub mod semihosting;
 pub mod share;
 pub mod state;

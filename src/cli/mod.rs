@@ -30,6 +30,7 @@ mod subcommand;
 mod switches;
 mod syntax;
 mod table;
+mod test;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -18,6 +18,8 @@ enum Command {
     /// Build a guest image
     #[command(subcommand)]
     Image(Image),
+    /// Run boot scripts
+    Test(crate::script::Options),
     /// Run a riscv64 program under Debian's kernel
     Exec(exec::Arguments),
     /// Go on from a snapshot
@@ -71,10 +73,13 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
         Ok(Command::Image(Image::Debian { out, include, mirror })) => {
             build_image(&out, &Options { include: package_names(&include)?, mirror }).map(|()| 0)
         }
+        Ok(Command::Test(options)) => super::test::run(&options),
         // Unlike `error.exit()`, this gives a mistake the status that it has among QEMU's flags.
         Err(error) => {
             let _ = error.print();
-            Ok(error.use_stderr().into())
+            // To `test`, status 1 means that a test has failed.
+            let mistake = if arguments[0] == "test" { crate::script::MISUSED } else { 1 };
+            Ok(if error.use_stderr() { mistake } else { 0 })
         }
     }
 }

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use crate::host::spelling::nearest;
+
 /// The properties of one flag that have not been taken yet.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Properties(Vec<(String, Option<OsString>)>);
@@ -150,12 +152,6 @@ pub fn one_of(choices: &[&'static str]) -> impl Fn(&OsStr) -> Result<&'static st
             None => anyhow!("'{value}' is not supported; use {}", choices.join(" or ")),
         })
     }
-}
-
-/// The choice that `word` may be a typo for.
-pub fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances = choices.map(|choice| (strsim::osa_distance(word, choice), choice));
-    distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).min(2)).map(|(_, choice)| choice)
 }
 
 #[cfg(test)]

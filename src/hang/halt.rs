@@ -23,8 +23,12 @@ pub fn is_halted(hart: &Hart) -> bool {
 }
 
 /// Whether the code at `start` ends in a loop without a sign to anyone, and the hart is in that loop.
-pub fn is_halted_by(hart: &Hart, start: u64) -> bool {
-    follow(hart, start).is_some_and(|way| way.is_silent && way.round.contains(&hart.core.state.pc))
+///
+/// A loop that leads back to the instruction which `trapped` is a search, and no halt.
+pub fn is_halted_by(hart: &Hart, start: u64, trapped: u64) -> bool {
+    let is_halt =
+        |Way { round, is_silent }| is_silent && round.contains(&hart.core.state.pc) && !round.contains(&trapped);
+    follow(hart, start).is_some_and(is_halt)
 }
 
 struct Way {

@@ -56,6 +56,6 @@ fn parked(hart: &Hart) -> Option<Hang> {
     let is_parked = !deliberate.iter().any(|&cause| trap.is(cause))
         && !is_moved
         && !state.takes_interrupts()
-        && halt::is_halted_by(hart, trap.handler(state.tvec(state.privilege)));
+        && halt::is_halted_by(hart, trap.handler(state.tvec(state.privilege)), trap.pc);
     is_parked.then(|| Hang::Parked { hart: hart.id(), traps: traps.to_vec() })
 }

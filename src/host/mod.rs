@@ -14,6 +14,7 @@ pub mod log;
 pub mod memory;
 pub mod prefault;
 pub mod quit;
+pub mod spelling;
 pub mod tap;
 pub mod temporary;
 pub mod terminal;

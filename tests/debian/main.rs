@@ -4,13 +4,15 @@
 mod boot;
 mod builder;
 mod consoles;
-mod contents;
 mod exec;
 mod gdb;
 mod guest;
 mod image;
+#[path = "../common/lab.rs"]
+mod lab;
 mod network;
 mod pci;
+mod scripts;
 mod share;
 mod snapshots;
 mod tracing;
