@@ -148,10 +148,10 @@ impl Stopped {
     }
 
     /// Runs one hart on this thread as it would run by itself, for `steps` instructions or until it has to wait.
-    /// The result is as for [`Self::step`].
+    /// The result is as for [`Self::step`]. In deterministic mode, where only the schedule gives turns, nothing runs.
     pub fn take_turn(&mut self, hart: usize, steps: u64) -> bool {
-        if self.is_off() {
-            return false;
+        if self.is_off() || self.turns.is_some() {
+            return !self.is_off();
         }
         self.in_guest_time(|machine| machine.processors[hart].take_turn(steps, &machine.surroundings));
         !self.settle()
