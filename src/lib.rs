@@ -27,3 +27,4 @@ pub mod script;
 pub mod semihosting;
 pub mod share;
 pub mod state;
+pub mod tape;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Modules that share a layer do not use each other.
 const LAYERS: &[&[&str]] = &[
     &["host"],
-    &["state"],
+    &["state", "tape"],
     &["isa"],
     &["float"],
     &["block", "net", "chardev", "share"],

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 pub use disk::{Cache, Disk, DiskOptions, OpenError};
 pub use format::Format;
 pub use qcow2::{NEW_CLUSTER_SIZE, create_qcow2};
+use serde::{Deserialize, Serialize};
 
 pub use crate::host::buffer::Buffer;
 use crate::state::Stateful;
@@ -25,7 +26,7 @@ use crate::state::Stateful;
 pub const SECTOR_SIZE: u64 = 512;
 
 /// What never changes about a disk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Properties {
     /// In bytes: a whole number of sectors.
     pub size: u64,

@@ -4,7 +4,11 @@
 //! and look for the other second, so at least one of them sees the other. Every other write reports afterwards.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst, fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+    fence,
+};
 use std::sync::{OnceLock, Weak};
 
 use bytemuck::allocation::try_zeroed_slice_box;
@@ -25,13 +29,15 @@ pub struct CodeWatch {
     watched: Box<[AtomicBool]>,
     /// For each page, the set of harts that may write it directly.
     writers: Box<[AtomicU64]>,
+    /// The pages that have been written, or opened to a hart, since [`Self::take_written`].
+    written: Box<[AtomicBool]>,
     listener: OnceLock<Weak<dyn CodeListener>>,
 }
 
 impl CodeWatch {
     pub(super) fn new(pages: usize) -> Option<Self> {
         let (watched, writers) = (try_zeroed_slice_box(pages).ok()?, try_zeroed_slice_box(pages).ok()?);
-        Some(Self { watched, writers, listener: OnceLock::new() })
+        Some(Self { watched, writers, written: try_zeroed_slice_box(pages).ok()?, listener: OnceLock::new() })
     }
 
     /// # Panics
@@ -58,9 +64,17 @@ impl CodeWatch {
                 return false;
             }
             writers.fetch_or(bit, SeqCst);
+            self.written[page].store(true, Relaxed);
             held.push(page as u32);
         }
         !self.watched[page].load(SeqCst)
+    }
+
+    /// The pages that may have changed since the last call, in order. Each hart must first give up its direct writes.
+    pub fn take_written(&self) -> Vec<usize> {
+        let pages: Vec<_> = (0..self.written.len()).filter(|&page| self.written[page].load(Relaxed)).collect();
+        pages.iter().for_each(|&page| self.written[page].store(false, Relaxed));
+        pages
     }
 
     /// Records that `hart` no longer writes these pages directly.
@@ -83,6 +97,7 @@ impl Bitmap for CodeWatch {
         }
         fence(SeqCst);
         let end = offset + len;
+        self.written[offset / PAGE..end.div_ceil(PAGE)].iter().for_each(|page| page.store(true, Relaxed));
         for page in (offset / PAGE..end.div_ceil(PAGE)).filter(|&page| self.watched[page].load(SeqCst)) {
             if let Some(listener) = self.listener.get().and_then(Weak::upgrade) {
                 listener.written(page, offset.saturating_sub(page * PAGE)..(end - page * PAGE).min(PAGE));

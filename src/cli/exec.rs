@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Log the program's system calls and signals to standard error
     #[arg(long)]
     strace: bool,
+    /// Record the run, for `hartwell replay FILE -gdb tcp::PORT,process=NAME`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// Share this folder too, besides the current one
     #[arg(long, value_name = "DIR")]
     share: Vec<PathBuf>,
@@ -44,9 +47,9 @@ pub fn run(arguments: Arguments) -> u8 {
     })
 }
 
-fn execute(Arguments { image, strace, share, memory, smp, command }: Arguments) -> Result<u8> {
+fn execute(Arguments { image, strace, record, share, memory, smp, command }: Arguments) -> Result<u8> {
     let memory = size(&memory, 1 << 20).with_context(|| format!("--memory {}", memory.display()))?;
-    exec::run(&exec::Options { image, memory, harts: smp, shares: share, command }, |control, name| {
+    exec::run(&exec::Options { image, memory, harts: smp, shares: share, record, command }, |control, name| {
         let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, None)?;
         let sink = |line: &str| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
         let start = || control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));

@@ -24,6 +24,6 @@ pub fn icount(options: &mut Options, list: &mut Properties) -> Result<()> {
 }
 
 pub fn seed(options: &mut Options, value: &OsStr) -> Result<()> {
-    options.launch.config.seed = Some(text(value)?.parse().context("a seed is a whole number below 2^64")?);
+    options.launch.config.seed = Some(number(value).context("a seed is a whole number below 2^64")? as u64);
     Ok(())
 }

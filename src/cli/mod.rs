@@ -21,6 +21,7 @@ mod options;
 mod ports;
 mod probes;
 mod process;
+mod replay;
 mod resume;
 mod run;
 mod semihosting;

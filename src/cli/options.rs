@@ -17,6 +17,7 @@ use super::smp::Topology;
 use super::syntax::{Properties, nearest};
 use super::table::{self, Action, Flag};
 use super::{help, switches};
+use crate::inspect::ProfileOptions;
 use crate::machine::{Config, Firmware, Kernel, Loader};
 use crate::monitor::{MonitorOptions, Protocol};
 
@@ -45,6 +46,11 @@ pub struct Launch {
     pub loadvm: Option<PathBuf>,
     /// Refuses a disk image that has changed since that snapshot, and so never undoes a write.
     pub keeps_writes: bool,
+    pub record: Option<PathBuf>,
+    /// A recording that takes the place of `config`.
+    pub replay: Option<PathBuf>,
+    pub checkpoint_memory: Option<u64>,
+    pub profile: Option<ProfileOptions>,
     pub warnings: Vec<String>,
 }
 
@@ -125,7 +131,7 @@ fn help_for(flag: &Flag, value: &OsStr) -> Option<String> {
         .then(|| help::describe(flag))
 }
 
-fn find(word: &str) -> Result<&'static Flag> {
+pub(super) fn find(word: &str) -> Result<&'static Flag> {
     let name = word.strip_prefix("--").unwrap_or(&word[1..]);
     let lookup = |name| table::flags().find(|flag| flag.names.contains(&name));
     lookup(name).ok_or_else(|| {
@@ -202,6 +208,7 @@ impl Options {
         console.finish(&mut launch)?;
         self.gdb.map_or(Ok(()), |gdb| gdb.finish(&mut launch))?;
         launch.do_without_kernel();
+        launch.prepare_to_record()?;
         launch.config.validate()?;
         Ok(launch)
     }

@@ -13,7 +13,7 @@ use crate::formats::debug::DebugFile;
 use crate::gdb::Server;
 use crate::hang::{Names, Watchdog};
 use crate::host::quit;
-use crate::inspect::{Linux, Strace};
+use crate::inspect::{Linux, Profiler, Strace};
 use crate::machine::{self, Control, Firmware, Machine, Snapshot, Stopped};
 use crate::monitor::Monitors;
 
@@ -22,7 +22,20 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
 pub fn run(
-    launch @ Launch { config, log, monitors, gdb, process, dump_dtb, vmlinux, strace, loadvm, keeps_writes, warnings }: &Launch,
+    launch @ Launch {
+        config,
+        log,
+        monitors,
+        gdb,
+        process,
+        dump_dtb,
+        vmlinux,
+        strace,
+        loadvm,
+        keeps_writes,
+        warnings,
+        ..
+    }: &Launch,
 ) -> Result<u8> {
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -34,6 +47,7 @@ pub fn run(
         config.firmware != Firmware::None || config.start_paused || loadvm.is_some() || !launch.has_nothing_to_boot(),
         "there is nothing to boot; `-bios none` needs -kernel FILE"
     );
+    ensure!(launch.checkpoint_memory.is_none() || launch.replay.is_some(), "-checkpoints is for `hartwell replay`");
     let mut process = process.start()?;
     // The handler comes first, so that the guest never runs without it.
     let control = Arc::new(OnceLock::new());
@@ -41,7 +55,7 @@ pub fn run(
     let machine = match loadvm.as_deref().map(Snapshot::open).transpose()? {
         Some(snapshot) if *keeps_writes => Machine::resume(config, &snapshot)?,
         Some(snapshot) => Machine::resume(config, &snapshot.reverting())?,
-        None => Machine::new(config)?,
+        None => launch.replay.as_deref().map_or_else(|| Machine::new(config), |path| launch.start_replay(path))?,
     };
     let control = control.get_or_init(|| machine.control());
     let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, vmlinux.as_deref())?;
@@ -53,10 +67,14 @@ pub fn run(
         Names::new(machine, vmlinux.iter().filter_map(|path| DebugFile::open(path).ok()).map(Arc::new))
     };
     let _watchdog = control.with(|machine| Watchdog::start(machine, names))?.context("cannot start a thread")?;
+    launch.record.as_deref().map(|path| control.with(|machine| machine.record(path))).transpose()?.transpose()?;
+    let start = |options| control.with(|machine| Profiler::start(&linux, machine, options));
+    let profiler = launch.profile.as_ref().map(start).transpose()?.transpose()?;
     let _monitors = Monitors::start(monitors, &machine, &Session::new(control.clone(), linux.clone()))?;
     let _gdb = gdb.as_ref().map(|gdb| Server::start(gdb, control.clone(), linux)).transpose().context("-gdb")?;
     process.ready()?;
-    machine.run()
+    let status = machine.run();
+    profiler.map(Profiler::finish).transpose().and(status)
 }
 
 /// SIGINT, SIGTERM and SIGHUP ask the machine to quit, which flushes its disks.

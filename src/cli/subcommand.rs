@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{Log, carry_out, exec, resume};
+use super::{Log, carry_out, exec, replay, resume};
 use crate::host::quit;
 use crate::image::{self, Mirror, Options, PackageName};
 
@@ -22,6 +22,12 @@ enum Command {
     Test(crate::script::Options),
     /// Run a riscv64 program under Debian's kernel
     Exec(exec::Arguments),
+    /// Repeat a run that -record has kept, and debug it backwards
+    Replay {
+        /// The recording, and any of -s, -S, -gdb, -checkpoints, -profile, -strace, -vmlinux, -accel, -d and -D
+        #[arg(value_name = "FILE [FLAGS]", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Go on from a snapshot
     Resume {
         /// Undo all that has been written to its disk images since it was saved
@@ -63,12 +69,13 @@ pub fn summaries() -> Vec<(String, String)> {
 /// Returns the exit status.
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     let command = Command::try_parse_from(arguments);
-    // `resume` has QEMU's flags for the log.
-    if !matches!(command, Ok(Command::Resume { .. })) {
+    // `resume` and `replay` have QEMU's flags for the log.
+    if !matches!(command, Ok(Command::Resume { .. } | Command::Replay { .. })) {
         Log::default().install()?;
     }
     match command {
         Ok(Command::Exec(arguments)) => Ok(exec::run(arguments)),
+        Ok(Command::Replay { arguments }) => carry_out(replay::invocation(&arguments)?),
         Ok(Command::Resume { revert, file, flags }) => carry_out(resume::invocation(&file, revert, &flags)?),
         Ok(Command::Image(Image::Debian { out, include, mirror })) => {
             build_image(&out, &Options { include: package_names(&include)?, mirror }).map(|()| 0)

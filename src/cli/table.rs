@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::syntax::{Properties, path};
-use super::{gdb, globals, help, icount, machine, probes, smp, switches};
+use super::{gdb, globals, help, icount, machine, probes, replay, smp, switches};
 
 pub struct Flag {
     /// Without a dash.
@@ -176,6 +176,17 @@ const REPEATING: &[Flag] = &[
         Value(icount::seed),
         "Decide the guest's random bytes and, with `-icount`, how harts interleave.",
     ),
+    flag(
+        &["record"],
+        "FILE",
+        Value(replay::record),
+        "Record the run for `hartwell replay`. It holds all that is typed.",
+    ),
+    flag(&["checkpoints"], "SIZE", Value(replay::checkpoints), "A replay's memory for going backwards. Default 1G."),
+    flag(&["profile"], "FILE[,…]", List(replay::profile), "Sample the guest's stacks.").with(&[
+        ("[file=]FILE", "Written at exit, for the Firefox Profiler."),
+        ("symbols=FILE", "An ELF file that names firmware, a kernel or a program. It may be repeated."),
+    ]),
 ];
 
 const INFORMATION: &[Flag] = &[

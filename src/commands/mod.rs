@@ -7,6 +7,7 @@ mod linux;
 mod memory;
 mod network;
 mod paging;
+mod replay;
 mod run;
 mod snapshots;
 mod syntax;
@@ -41,6 +42,7 @@ struct Command {
 const GROUPS: &[&[Command]] = &[
     GENERAL,
     run::COMMANDS,
+    replay::COMMANDS,
     snapshots::COMMANDS,
     harts::COMMANDS,
     memory::COMMANDS,

@@ -47,6 +47,9 @@ fn resume(call: &mut Call) -> Result<()> {
 }
 
 fn reset(call: &mut Call) -> Result<()> {
+    if call.machine.is_replay() {
+        call.machine.require_free()?;
+    }
     call.machine.reset();
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::tlb::Lifetime;
 use super::walk::shift;
 use super::{Access, Hart, Mode};
 use crate::bus::VirtAddr;
+use crate::state::Value;
 
 /// With more leaves than this at the start of its turn, a hart forgets them all.
 const LIMIT: usize = 1 << 21;
@@ -53,10 +54,32 @@ pub(super) struct Leaf {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Value", try_from = "Value")]
 struct Leaves {
     by_key: FxHashMap<u64, u64>,
     /// The set of classes that `by_key` may have.
     classes: u16,
+}
+
+/// Keys and entries in one string of bytes, because a replay saves very many of them very often.
+impl From<Leaves> for Value {
+    fn from(leaves: Leaves) -> Self {
+        Self::Bytes(
+            Vec::from_iter(leaves.by_key.into_iter().flat_map(|(key, pte)| [key, pte].map(u64::to_le_bytes)))
+                .into_flattened(),
+        )
+    }
+}
+
+impl TryFrom<Value> for Leaves {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let words = value.as_bytes().ok_or("translations are not bytes")?.as_chunks().0;
+        let pair = |&[key, pte]: &[[u8; 8]; 2]| (u64::from_le_bytes(key), u64::from_le_bytes(pte) & !(!0 << 54));
+        let by_key: FxHashMap<_, _> = words.as_chunks().0.iter().map(pair).collect();
+        Ok(Self { classes: by_key.keys().fold(0, |classes, key| classes | 1 << (key & 15)), by_key })
+    }
 }
 
 impl Leaves {

@@ -14,7 +14,7 @@ use crate::block::DiskOptions;
 use crate::chardev::{CharKind, CharOptions, Side, SocketAddress, SocketOptions};
 use crate::devices::virtio::PortIdentity;
 use crate::machine::{
-    Config, Control, Kernel, Machine, Place, SerialBus, SerialPort, SnapshotCache, Virtio, VirtioKind,
+    Config, Control, Icount, Kernel, Machine, Place, SerialBus, SerialPort, SnapshotCache, Virtio, VirtioKind,
 };
 use crate::share::ShareOptions;
 use crate::state::Key;
@@ -50,7 +50,12 @@ impl Guest {
         })?;
         let (line, far_end) = pair()?;
         let config = config(plan.program_folder.as_ref().unwrap_or(&image), &plan.shares, far_end.as_raw_fd());
-        Ok((Self { machine: Machine::resume(&config, &snapshot)?, far_end }, line))
+        let machine =
+            Machine::resume(&Config { icount: options.record.as_ref().map(|_| Icount::live()), ..config }, &snapshot)?;
+        if let Some(path) = &options.record {
+            machine.control().with(|machine| machine.record(path))??;
+        }
+        Ok((Self { machine, far_end }, line))
     }
 
     fn boot(self, mut line: UnixStream, path: &Path) -> Result<()> {

@@ -22,6 +22,8 @@ pub struct Options {
     pub harts: usize,
     /// Folders to share besides the current one.
     pub shares: Vec<PathBuf>,
+    /// Where to keep a recording of the run.
+    pub record: Option<PathBuf>,
     /// The program and its arguments.
     pub command: Vec<OsString>,
 }

@@ -43,6 +43,10 @@ pub enum Halt {
     Caught(ThreadId, String),
     /// With the path of the new program.
     Exec(ThreadId, String),
+    /// A replay can go no further back.
+    HistoryBegins(ThreadId),
+    /// Nor forwards, with a line for the user.
+    HistoryEnds(ThreadId, String),
     Exited(u8),
     Killed(Signal),
 }
@@ -85,6 +89,8 @@ impl Halt {
             | Self::Watchpoint(thread, _)
             | Self::Signal(thread, _)
             | Self::Caught(thread, _)
+            | Self::HistoryBegins(thread)
+            | Self::HistoryEnds(thread, _)
             | Self::Exec(thread, _) => Some(thread),
             Self::Exited(_) | Self::Killed(_) => None,
         }

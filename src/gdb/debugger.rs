@@ -10,6 +10,7 @@ use super::debuggee::{Debuggee, Halt, Plan, Progress, ThreadId};
 use super::harts::Harts;
 use super::points::Points;
 use super::process::Process;
+use super::traveller::{self, Backwards, Traveller, View};
 use crate::bus::VirtAddr;
 use crate::commands;
 use crate::cpu::{AddressSpace, Register};
@@ -38,6 +39,10 @@ pub struct Debugger {
     pub plan: Plan,
     /// None while gdb knows the subject to be stopped.
     pub progress: Option<Progress>,
+    /// Set if the machine is a replay. It takes the place of the subject in running it.
+    traveller: Option<Traveller>,
+    /// Set from `bs` or `bc` until the resume that stands for it.
+    pub backwards: Option<Backwards>,
     /// The thread whose registers and memory gdb means.
     pub selected: ThreadId,
     /// The thread that a plain `s` steps, if gdb has named one since the last stop.
@@ -65,6 +70,8 @@ impl Debugger {
             conditions: Vec::new(),
             plan: Plan::default(),
             progress: None,
+            traveller: None,
+            backwards: None,
             selected: 1,
             to_step: None,
             threads: Vec::new(),
@@ -121,6 +128,8 @@ impl Debugger {
 
     fn take_subject(&mut self) -> Subject {
         (self.points, self.progress, self.physical) = (Arc::default(), None, false);
+        // A machine that has ended has no probes.
+        let _ = self.traveller.take().map(|_| self.control.with(|machine| machine.remove_probe(traveller::PROBE)));
         std::mem::replace(&mut self.subject, Subject::Nothing)
     }
 
@@ -132,8 +141,11 @@ impl Debugger {
 
     pub fn kill(&mut self) -> Result<()> {
         let subject = self.take_subject();
-        self.killed |= matches!(subject, Subject::Machine(_));
+        // No part of a replay can end before its time, so all of it does.
+        let is_replay = self.is_replay();
+        self.killed |= matches!(subject, Subject::Machine(_)) || is_replay;
         self.control.with(|machine| match subject {
+            _ if is_replay => Ok(()),
             Subject::Nothing => Ok(()),
             Subject::Machine(harts) => {
                 harts.release(machine);
@@ -158,6 +170,7 @@ impl Debugger {
     }
 
     pub fn set_registers(&mut self, values: &[(Register, u64)]) -> Result<()> {
+        self.require_free()?;
         let thread = self.selected;
         self.with(|debuggee, machine| debuggee.set_registers(machine, thread, values))
     }
@@ -177,6 +190,7 @@ impl Debugger {
     }
 
     pub fn write(&mut self, address: VirtAddr, bytes: &[u8]) -> Result<()> {
+        self.require_free()?;
         let (thread, physical) = (self.selected, self.physical);
         self.with(|debuggee, machine| {
             if !physical {
@@ -187,8 +201,32 @@ impl Debugger {
         })
     }
 
+    pub fn is_replay(&self) -> bool {
+        self.control.with(|machine| machine.is_replay()) == Ok(true)
+    }
+
+    /// gdb shows no reason for a failed write, so the reason goes to standard error.
+    fn require_free(&self) -> Result<()> {
+        self.control.with(|machine| machine.require_free())?.inspect_err(|error| tracing::warn!("gdb: {error}"))
+    }
+
+    fn travel(&mut self, plan: Plan, points: Arc<Points>) -> Result<()> {
+        let process =
+            if let Subject::Process(process) = &self.subject { Some(process.tracer.observer()?) } else { None };
+        let (view, backwards) = (View(process), self.backwards.take());
+        self.traveller = Some(self.with(|_, machine| match backwards {
+            Some(how) => Ok(Traveller::backwards(machine, view, how, plan.selected, points)),
+            None => Ok(Traveller::forwards(machine, view, plan, points)),
+        })?);
+        self.progress = Some(Progress::Stepping);
+        Ok(())
+    }
+
     pub fn start(&mut self) -> Result<()> {
         let (plan, points) = (Plan { selected: self.selected, ..std::mem::take(&mut self.plan) }, self.points.clone());
+        if self.is_replay() {
+            return self.travel(plan, points);
+        }
         self.progress = Some(self.with(|debuggee, machine| debuggee.resume(machine, plan, points))?);
         Ok(())
     }
@@ -199,9 +237,14 @@ impl Debugger {
             return;
         }
         let selected = self.selected;
-        let polled = self.with(|debuggee, machine| {
-            if interrupt { debuggee.interrupt(machine).map(Progress::Halted) } else { debuggee.poll(machine) }
+        let mut traveller = self.traveller.take();
+        let polled = self.with(|debuggee, machine| match (&mut traveller, interrupt) {
+            (Some(traveller), true) => traveller.interrupt(machine).map(Progress::Halted),
+            (Some(traveller), false) => traveller.poll(machine),
+            (None, true) => debuggee.interrupt(machine).map(Progress::Halted),
+            (None, false) => debuggee.poll(machine),
         });
+        self.traveller = traveller;
         self.progress = Some(polled.unwrap_or_else(|error| {
             Progress::Halted(match (self.control.pause(), self.control.status(), &self.subject) {
                 (Err(_), Status::Ended(status), Subject::Machine(_)) => Halt::Exited(status),

@@ -9,11 +9,14 @@ use super::condition::Condition;
 use super::debugger::{Debugger, Subject};
 use super::files;
 use super::packet::{self, PACKET_SIZE};
+use super::traveller::Backwards;
 use crate::bus::VirtAddr;
 
 /// What this adds to the reply to `qSupported`.
 pub const FEATURES: &str = ";qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:osdata:read+\
     ;ConditionalBreakpoints+;exec-events+;binary-upload+";
+
+pub const REPLAY_FEATURES: &str = ";ReverseStep+;ReverseContinue+";
 
 const MALFORMED: &str = "the packet is malformed";
 
@@ -31,6 +34,10 @@ impl Debugger {
         } else if let Some(thread) = after("Hc") {
             self.to_step = thread_id(thread).filter(|&thread| thread != 0);
             b"OK".to_vec()
+        } else if matches!(body, b"bs" | b"bc") && self.is_replay() {
+            let step = Backwards::Step(self.to_step.unwrap_or(self.selected));
+            self.backwards = Some(if body == b"bs" { step } else { Backwards::Continue });
+            return Ok(None);
         } else if let Some(request) = after("qXfer:") {
             self.transfer(request)?
         } else if let Some(request) = after("qGetTLSAddr:") {

@@ -17,6 +17,7 @@ mod session;
 mod signals;
 mod stub;
 mod target;
+mod traveller;
 
 use std::io::Write;
 use std::sync::Arc;

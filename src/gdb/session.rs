@@ -80,6 +80,8 @@ impl<'a, 'b> Session<'a, 'b> {
     fn answer(&mut self, body: &[u8]) {
         let mut replies = match self.debugger.filter(body) {
             Ok(Some(reply)) => vec![reply],
+            // `gdbstub` need only know that the subject runs.
+            Ok(None) if self.debugger.backwards.is_some() => self.stub.answer(&mut self.debugger, b"vCont;c"),
             Ok(None) => self.stub.answer(&mut self.debugger, body),
             Err(error) => {
                 self.debugger.failure = Some(format!("{error:#}"));
@@ -91,6 +93,9 @@ impl<'a, 'b> Session<'a, 'b> {
             ([reply], None) if starts("qSupported") && reply.starts_with(b"PacketSize") => {
                 self.stub.greeting = body.to_vec();
                 reply.extend(filter::FEATURES.bytes());
+                if self.debugger.is_replay() {
+                    reply.extend(filter::REPLAY_FEATURES.bytes());
+                }
             }
             ([reply], None) if body == b"QStartNoAckMode" && reply == b"OK" => self.link.acknowledges = false,
             // gdb shows the text of a failure for some of these, depending on its version.
@@ -132,11 +137,11 @@ impl<'a, 'b> Session<'a, 'b> {
                 StopReason::Watch { tid, kind, addr: address.0 }
             }),
             &Halt::Signal(_, signal) => StopReason::SignalWithThread { tid, signal },
-            Halt::Caught(_, line) => {
+            Halt::Caught(_, line) | Halt::HistoryEnds(_, line) => {
                 self.link.send(&[b"O", &packet::hex(format!("{line}\n").as_bytes())[..]].concat());
                 trap
             }
-            Halt::Exec(..) => trap,
+            Halt::Exec(..) | Halt::HistoryBegins(_) => trap,
             &Halt::Exited(status) => StopReason::Exited(status),
             &Halt::Killed(signal) => StopReason::Terminated(signal),
         };
@@ -145,6 +150,11 @@ impl<'a, 'b> Session<'a, 'b> {
             // gdb takes the old program's breakpoints to be gone with it.
             debugger.points = Default::default();
             reply.extend([b"exec:", &packet::hex(path.as_bytes())[..], b";"].concat());
+        }
+        match halt {
+            Halt::HistoryBegins(_) => reply.extend(b"replaylog:begin;"),
+            Halt::HistoryEnds(..) => reply.extend(b"replaylog:end;"),
+            _ => {}
         }
         self.link.send(&reply);
     }

@@ -34,6 +34,8 @@ pub enum Error {
     Absent(u64),
     #[error("the guest's kernel does not respond")]
     Unresponsive,
+    #[error("that would change the guest, which a recording or a replay does not allow")]
+    Recorded,
     /// With Linux's error number.
     #[error("the guest cannot read the file (error {0})")]
     File(u32),

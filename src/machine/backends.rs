@@ -35,21 +35,28 @@ pub fn virtio(
     chardevs: &Chardevs,
 ) -> Result<Box<dyn VirtioDevice>> {
     Ok(match kind {
-        VirtioKind::Block { disk, serial } => Box::new(VirtioBlock::new(Box::new(Disk::open(disk)?), serial)),
+        VirtioKind::Block { disk, serial } => {
+            Box::new(VirtioBlock::new(gate.disk(|| Ok(Box::new(Disk::open(disk)?)))?, serial))
+        }
         VirtioKind::Net { network, mac, features } => {
-            let backend =
-                networks.open(network, gate.waker(waker)).with_context(|| format!("-netdev id={}", network.id))?;
+            let backend = gate
+                .network(waker, |waker| Ok(networks.open(network, waker)?))
+                .with_context(|| format!("-netdev id={}", network.id))?;
             Box::new(VirtioNet::new(backend, *mac, *features))
         }
         VirtioKind::Share { folder, tag } => {
             ensure!((1..=VirtioShare::MAX_TAG).contains(&tag.len()), "mount_tag={tag}: a tag has 1 to 255 bytes");
-            let session = Session::open(folder).with_context(|| format!("shared folder {}", folder.path.display()))?;
-            Box::new(VirtioShare::new(Box::new(session), tag))
+            let session = gate
+                .share(|| Ok(Box::new(Session::open(folder)?)))
+                .with_context(|| format!("shared folder {}", folder.path.display()))?;
+            Box::new(VirtioShare::new(session, tag))
         }
         VirtioKind::Serial(bus) => Box::new(serial(bus, &waker, gate, chardevs)?),
-        VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(gate.entropy())),
+        VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(gate.random(|| Ok(gate.entropy()))?)),
         VirtioKind::Rng { source: Some(path) } => {
-            let file = gate.entropy_from(path).with_context(|| format!("-object rng-random: {}", path.display()))?;
+            let file = gate
+                .random(|| Ok(gate.entropy_from(path)?))
+                .with_context(|| format!("-object rng-random: {}", path.display()))?;
             Box::new(VirtioRng::new(file))
         }
     })

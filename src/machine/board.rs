@@ -18,6 +18,7 @@ use crate::host::Waker;
 use crate::host::clock::Clock;
 use crate::net::Networks;
 use crate::semihosting::{Console, Semihosting};
+use crate::state::Value;
 
 /// How the harts start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,16 +52,17 @@ impl Board {
         power: PowerLine,
         quit: Arc<dyn Fn() + Send + Sync>,
         console: Option<Box<dyn CharBackend>>,
+        facts: Option<Vec<Value>>,
     ) -> Result<Self> {
         config.validate()?;
         assert_eq!(lines.len(), config.harts);
-        let images = Images::new(config)?;
+        let gate = Gate::new(config, lines[0].clone(), facts);
+        let images = Images::behind(&gate, config)?;
         let ram = Ram::new(layout::RAM_BASE, config.memory)
             .with_context(|| format!("-m: the host cannot map {} MiB of RAM", config.memory >> 20))?;
         let ram = Arc::new(ram);
         let clock = Clock::new(config.calendar);
         let clock = Arc::new(if config.icount.is_some() { clock.counted() } else { clock });
-        let gate = Gate::new(config, lines[0].clone());
         let chardevs = Arc::new(Chardevs::new(Mux { escape: config.escape, quit }));
         config.chardevs.iter().try_for_each(|options| chardevs.add(options))?;
         let timebase = Arc::new(Timebase::new(clock.clone()));
@@ -127,9 +129,8 @@ impl Board {
         self.map.devices().for_each(|device| device.lock().reset());
         // A back end may have had input since before its device was in place.
         self.map.devices().for_each(|device| device.lock().service());
-        if let Err(error) =
-            self.images.load(&self.ram, self.ram.chunks_in_use().next().is_none(), &mut *self.gate.entropy())
-        {
+        let load = || self.images.load(&self.ram, self.ram.chunks_in_use().next().is_none(), &mut *self.gate.entropy());
+        if let Err(error) = self.gate.boot_images(&self.ram, self.images.spans(), load) {
             tracing::error!("cannot read the boot images back from the temporary folder: {error}");
             (self.power)(PowerRequest::Off { status: 1 });
         }

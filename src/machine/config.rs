@@ -80,6 +80,9 @@ pub struct Icount {
     pub shift: u8,
     /// Whether idle time passes at the host's pace. Otherwise it is skipped.
     pub sleep: bool,
+    /// Without [`Config::seed`], this decides how harts interleave, and random bytes are the host's.
+    #[serde(default)]
+    pub interleaving: Option<u64>,
 }
 
 /// How harts execute. None of this changes what a correct guest sees.

@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
+use super::gate::Gate;
 use super::handoff::Handoff;
 use super::layout::{RAM_BASE, SBI_RESERVED};
 use super::{Boot, Config, Firmware, Loader, layout, rom};
@@ -44,7 +46,25 @@ pub struct Images {
     extensions: Extensions,
 }
 
+/// What a replay knows of the images.
+#[derive(Serialize, Deserialize)]
+struct Outline {
+    fdt: PhysAddr,
+    firmware: PhysAddr,
+    kernel: Option<PhysAddr>,
+    starts: Vec<(usize, PhysAddr)>,
+}
+
 impl Images {
+    /// As [`Self::new`], but a replay reads no file. It has what each reset loads in its recording.
+    pub fn behind(gate: &Gate, config: &Config) -> Result<Self> {
+        let images = if gate.is_replaying() { Self::none(config)? } else { Self::new(config)? };
+        let Self { fdt, firmware, kernel, .. } = images;
+        let Outline { fdt, firmware, kernel, starts } =
+            gate.fact(|| Ok(Outline { fdt, firmware, kernel, starts: images.starts.clone() }))?;
+        Ok(Self { fdt, firmware, kernel, starts, ..images })
+    }
+
     /// Reads and places the images, and checks that they can boot.
     pub fn new(config: &Config) -> Result<Self> {
         let images = Self::read(config)?;
@@ -112,6 +132,12 @@ impl Images {
         all
     }
 
+    /// All that [`Self::load`] writes.
+    pub fn spans(&self) -> Vec<Range<u64>> {
+        let patches = self.patches.iter().map(|(address, bytes)| *address..address + bytes.len() as u64);
+        self.contents().into_iter().map(|(_, span)| span).chain(patches).collect()
+    }
+
     /// The longest stretch of RAM that holds no image, aligned for a stack.
     pub fn largest_gap(&self, memory: u64) -> Range<u64> {
         let mut edges = vec![RAM_BASE.0];
@@ -136,9 +162,8 @@ impl Images {
         self.patches.iter().try_for_each(|(address, bytes)| write(*address, bytes))
     }
 
-    fn read(config: &Config) -> Result<Self> {
-        let ram = RAM_BASE.0..RAM_BASE.0 + config.memory;
-        let mut images = Self {
+    fn none(config: &Config) -> Result<Self> {
+        Ok(Self {
             segments: Vec::new(),
             tree: Handoff::new(config)?,
             fdt: PhysAddr::default(),
@@ -148,7 +173,12 @@ impl Images {
             starts: Vec::new(),
             built_in_sbi: config.firmware == Firmware::BuiltIn,
             extensions: config.extensions,
-        };
+        })
+    }
+
+    fn read(config: &Config) -> Result<Self> {
+        let ram = RAM_BASE.0..RAM_BASE.0 + config.memory;
+        let mut images = Self::none(config)?;
         let initrd = config.kernel.as_ref().and_then(|kernel| kernel.initrd.as_deref());
         if initrd.is_some() {
             images.tree.set_initrd(&(0..0));

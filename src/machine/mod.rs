@@ -14,9 +14,11 @@ mod handoff;
 mod harts;
 pub mod layout;
 mod load;
+mod mark;
 mod paths;
 mod pcie;
 mod processor;
+mod replay;
 mod rom;
 mod snapshot;
 mod stopped;
@@ -35,7 +37,9 @@ pub use config::{
 pub use control::{Control, Ended, Event, Reason, Status, Subscription};
 pub use deterministic::TurnsState;
 pub use load::device_tree;
+pub use mark::Mark;
 pub use paths::PathUse;
+pub use replay::{Leg, Probes, Recording, ReplayOptions, Search, Sighting};
 pub use snapshot::{Snapshot, SnapshotCache};
 pub use stopped::{Judge, Probe, Stopped};
 pub use trace::{TraceOptions, disassemble_at, dump_registers};
@@ -48,7 +52,8 @@ use crate::chardev::{CharBackend, Chardevs};
 use crate::cpu::{Hart, Platform, Privilege, Translations};
 use crate::isa::Decoder;
 use crate::jit::{self, Compiler, Runner};
-use crate::sbi::Sbi;
+use crate::sbi::{self, Sbi};
+use crate::state::Value;
 
 pub struct Machine {
     control: Control,
@@ -68,13 +73,23 @@ impl Machine {
     }
 
     fn build(config: &Config, console: Option<Box<dyn CharBackend>>, start: fn(&mut Stopped)) -> Result<Self> {
+        Self::assemble(config, console, None, start)
+    }
+
+    /// With the `facts` from a recording, nothing is opened on the host.
+    fn assemble(
+        config: &Config,
+        console: Option<Box<dyn CharBackend>>,
+        facts: Option<Vec<Value>>,
+        start: fn(&mut Stopped),
+    ) -> Result<Self> {
         config.validate()?;
         let lines: Arc<[_]> = (0..config.harts).map(|_| Arc::new(HartLine::default())).collect();
         let status = if config.start_paused { Status::Paused(Reason::Reset) } else { Status::Running };
         let control = Control::new(lines.clone(), status);
         let (for_power, for_quit) = (control.clone(), control.clone());
         let power: PowerLine = Arc::new(move |request| for_power.demand(Demand::Power(request)));
-        let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()), console)?;
+        let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()), console, facts)?;
         let platform = Platform {
             ram: board.ram.clone(),
             map: board.map.clone(),
@@ -104,11 +119,18 @@ impl Machine {
                 })
             })
             .collect::<Result<_>>()?;
-        let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power)));
+        let version = board.gate.fact(|| Ok(sbi::version()))?;
+        let sbi = platform.builtin_sbi.then(|| Arc::new(Sbi::new(config.harts, board.uart.clone(), power, version)));
         let threads = Threads::new(&platform.lines[..if exact { 1 } else { config.harts }])
             .context("-smp: cannot start a thread for each hart")?;
         let (chardevs, semihosting) = (board.chardevs.clone(), board.semihosting.clone());
-        let surroundings = Surroundings { control: control.clone(), sbi, semihosting, probes: BTreeMap::new() };
+        let surroundings = Surroundings {
+            control: control.clone(),
+            gate: board.gate.clone(),
+            sbi,
+            semihosting,
+            probes: BTreeMap::new(),
+        };
         board.clock.pause();
         platform.lines.iter().for_each(|line| line.set_away(true));
         let mut machine = Stopped::new(board, config.clone(), processors, surroundings);
@@ -134,10 +156,11 @@ impl Machine {
             let end = self.control.when_open(|machine| {
                 machine.run(|processors, chosen, surroundings| self.threads.run(processors, chosen, surroundings));
                 let Status::Ended(status) = machine.status() else { return None };
+                let flushed = machine.board().flush();
                 if machine.config().engine.stats {
                     machine.counters().iter().for_each(|(name, count)| eprintln!("{name:24}{count:16}\r"));
                 }
-                Some(machine.board().flush().map(|()| status))
+                Some(flushed.map(|()| status))
             });
             if let Some(result) = end {
                 return result;
@@ -149,7 +172,7 @@ impl Machine {
 /// Closes the back ends, however many handles are left.
 impl Drop for Machine {
     fn drop(&mut self) {
-        self.control.replace_machine(None);
+        self.control.replace_machine(None).iter_mut().for_each(|machine| machine.end_recording(1));
         if !matches!(self.control.status(), Status::Ended(_)) {
             self.control.announce(Event::Ended(1));
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::control::Demand;
+use super::gate::Gate;
 use super::trace::Tracer;
 use super::{Control, Probe, Reason};
 use crate::cpu::{Hart, Hit, Privilege, Stop};
@@ -26,6 +27,7 @@ pub struct Processor {
 #[derive(Clone)]
 pub struct Surroundings {
     pub control: Control,
+    pub gate: Arc<Gate>,
     pub sbi: Option<Arc<Sbi>>,
     pub semihosting: Option<Arc<Semihosting>>,
     pub probes: BTreeMap<&'static str, Probe>,
@@ -48,7 +50,8 @@ impl Processor {
             match stop {
                 Stop::Sbi => sbi.expect("only a machine with an SBI has its harts call it").call(hart),
                 Stop::Semihosting => {
-                    if !surroundings.semihosting.as_ref().expect("the hart was told of it").call(hart) {
+                    let semihosting = surroundings.semihosting.as_ref().expect("the hart was told of it");
+                    if !surroundings.gate.semihosting(semihosting, hart) {
                         return Stop::Spin;
                     }
                 }
@@ -60,6 +63,22 @@ impl Processor {
                 }
             }
         }
+    }
+
+    /// Does all that comes before the next instruction, such as taking an interrupt. Returns None if it may now run.
+    pub fn ready(&mut self, surroundings: &Surroundings) -> Option<Stop> {
+        let steps = self.hart.core.state.steps;
+        let stop = self.run(steps, surroundings);
+        if stop != Stop::Limit {
+            return Some(stop);
+        }
+        // No other thread drops compiled code in deterministic mode, so that request has just been served.
+        match self.hart.attend(steps + 1, |_| ())? {
+            Stop::Hit => judge(&mut self.hart, self.is_muted, surroundings),
+            Stop::Idle if surroundings.sbi.as_ref().is_some_and(|sbi| sbi.start_if_asked(&mut self.hart)) => {}
+            stop => return Some(stop),
+        }
+        Some(Stop::Limit)
     }
 
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::control::Demand;
 use super::deterministic::Alarm;
 use super::processor::{Processor, Surroundings};
+use super::replay::{Probes, Timeline};
 use super::turns::{Goal, Turn, Turns};
 use super::{Board, Boot, Config, Control, Event, Reason, Status, trace};
 use crate::bus::PowerRequest;
@@ -42,6 +43,8 @@ pub struct Stopped {
     pub(super) surroundings: Arc<Surroundings>,
     /// The scheduler, in deterministic mode.
     pub(super) turns: Option<Turns>,
+    /// The checkpoints of a replay that can go backwards.
+    pub(super) timeline: Option<Timeline>,
     pub(super) alarms: BTreeMap<&'static str, Alarm>,
     /// The harts that run when the machine does, as a bit mask.
     chosen: u64,
@@ -51,9 +54,11 @@ pub struct Stopped {
 
 impl Stopped {
     pub(super) fn new(board: Board, config: Config, processors: Vec<Processor>, surroundings: Surroundings) -> Self {
-        let turns = config.icount.map(|icount| Turns::new(icount, config.seed.unwrap_or(0), &board));
+        let turns =
+            config.icount.map(|icount| Turns::new(icount, config.seed.or(icount.interleaving).unwrap_or(0), &board));
         Self {
             turns,
+            timeline: None,
             alarms: BTreeMap::new(),
             board,
             config,
@@ -111,6 +116,11 @@ impl Stopped {
 
     pub fn remove_probe(&mut self, name: &str) {
         self.probes_changed |= Arc::make_mut(&mut self.surroundings).probes.remove(name).is_some();
+    }
+
+    pub(super) fn replace_probes(&mut self, probes: Probes) -> Probes {
+        self.probes_changed = true;
+        std::mem::replace(&mut Arc::make_mut(&mut self.surroundings).probes, probes)
     }
 
     pub fn pause(&mut self) {
@@ -188,8 +198,14 @@ impl Stopped {
     }
 
     /// Resets the machine, which goes on running if it was. Under `-no-reboot` this shuts it down.
+    ///
+    /// While it is being recorded, that happens between two turns. A replay is left as it is.
     pub fn reset(&mut self) {
-        self.power(PowerRequest::Reset, false);
+        if self.board.gate.is_recording() {
+            self.board.gate.ask_for_reset();
+        } else if !self.is_replay() {
+            self.power(PowerRequest::Reset, false);
+        }
     }
 
     /// The engines' counts of their work, summed over the harts.
@@ -207,6 +223,7 @@ impl Stopped {
         self.settle();
         if self.status() == Status::Running && !self.surroundings.control.must_stop() {
             match self.turns {
+                Some(_) if self.is_replay() => self.run_replay(),
                 Some(_) => _ = self.take_turns(self.chosen, Goal::NONE),
                 None => self.in_guest_time(|it| scheduler(&mut it.processors, it.chosen, &it.surroundings)),
             }
@@ -243,6 +260,7 @@ impl Stopped {
             (Demand::Pause(reason), Status::Paused(_)) => self.surroundings.control.restate(reason),
             (Demand::Work(work), _) => work(self),
             (Demand::Quit, _) => {
+                self.end_recording(0);
                 self.announce(Event::Shutdown { by_guest: false, for_reset: false });
                 self.announce(Event::Ended(0));
             }
@@ -261,6 +279,10 @@ impl Stopped {
                 return self.announce(Event::Reset { by_guest });
             }
         };
+        if self.is_replay() {
+            return self.turn_replay_off();
+        }
+        self.end_recording(status);
         self.announce(Event::Shutdown { by_guest, for_reset: request == PowerRequest::Reset });
         self.announce(if self.config.no_shutdown { Event::Paused(Reason::Shutdown) } else { Event::Ended(status) });
     }

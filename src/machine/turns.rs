@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::gate::Gate;
+use super::control::Demand;
+use super::gate::{Gate, Question};
 use super::processor::{Processor, Surroundings};
-use super::{Board, Icount};
-use crate::bus::{HartLine, Timebase};
+use super::replay::hash;
+use super::{Board, Control, Icount, Mark};
+use crate::bus::{HartLine, PowerRequest, Timebase};
 use crate::cpu::{Hart, Pace, Stop, envcfg, interrupt};
 use crate::host::clock::Clock;
 use crate::host::entropy::random_word;
@@ -24,6 +26,9 @@ const TURN_BOUNDS: [u64; 4] = [1 << 11, 1 << 19, 1 << 19, 1 << 20];
 const PAUSE: u64 = 128;
 /// Deadlines from here on, 146 years after power-on, never come.
 const NEVER: u64 = 1 << 62;
+
+/// A recording has a hash of the harts about every 2^this instructions.
+const CHECK_SHIFT: u32 = 20;
 
 /// Whose turn it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,8 +49,7 @@ pub(super) struct Goal {
     /// The machine's count of instructions.
     pub instructions: u64,
     pub nanos: u64,
-    /// A hart and its own count of instructions.
-    pub steps: Option<(usize, u64)>,
+    pub mark: Option<Mark>,
     /// Whether the caller has the machine on loan. It is then not recalled for others, and never waits for the host.
     pub on_loan: bool,
     /// Whether to stop at the end of the first turn that it takes part in.
@@ -54,7 +58,16 @@ pub(super) struct Goal {
 
 impl Goal {
     pub const NONE: Self =
-        Self { instructions: u64::MAX, nanos: u64::MAX, steps: None, on_loan: false, one_turn: false };
+        Self { instructions: u64::MAX, nanos: u64::MAX, mark: None, on_loan: false, one_turn: false };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// At the goal's mark.
+    Arrived,
+    /// As the goal's `one_turn` asks.
+    TurnEnded,
+    Stopped,
 }
 
 pub(super) struct Turns {
@@ -77,42 +90,44 @@ impl Turns {
     }
 
     /// Runs until the goal is reached or the run control wants the machine. On loan, also until nothing can happen.
-    ///
-    /// Returns whether it was the end of a turn that stopped it.
-    pub fn run(&mut self, processors: &mut [Processor], surroundings: &Surroundings, goal: Goal) -> bool {
+    pub fn run(&mut self, processors: &mut [Processor], surroundings: &Surroundings, goal: Goal) -> Outcome {
         let control = &surroundings.control;
         while !if goal.on_loan { control.has_demands() } else { control.must_stop() } {
-            let (done, now) = (instructions(processors), self.clock.nanos());
-            let steps_left =
-                goal.steps.map(|(hart, steps)| (hart, steps.saturating_sub(processors[hart].hart.core.state.steps)));
-            if done >= goal.instructions || now >= goal.nanos || matches!(steps_left, Some((_, 0))) {
-                return false;
+            let (done, now, end) =
+                (instructions(processors), self.clock.nanos(), goal.instructions.min(self.gate.end()));
+            if goal.mark.is_some_and(|mark| !mark.lies_ahead_of(mark.count_in(processors))) {
+                return Outcome::Arrived;
+            } else if done >= end || now >= goal.nanos {
+                break;
             }
             let Some(id) = self.turn.hart.filter(|_| now < self.turn.ends_at) else {
-                if self.next_turn(processors, done, goal) || !goal.on_loan {
+                if self.next_turn(processors, control, goal) || !goal.on_loan {
                     continue;
                 }
-                return false;
+                break;
             };
             // A hart returns after each instruction that can set a timer, so no deadline is ever passed by.
             self.turn.ends_at = self.turn.ends_at.min(self.next_deadline(processors, false));
-            let budget = (self.turn.ends_at.min(goal.nanos) - now).div_ceil(1 << self.icount.shift);
-            let own_limit = steps_left.filter(|(hart, _)| *hart == id).map_or(u64::MAX, |(_, left)| left);
-            let stop =
-                self.execute(&mut processors[id], surroundings, budget.min(goal.instructions - done).min(own_limit));
+            let in_time = (self.turn.ends_at.min(goal.nanos) - now).div_ceil(1 << self.icount.shift);
+            let mark = goal.mark.filter(|mark| mark.hart.is_none_or(|hart| hart == id));
+            let budget =
+                mark.map_or(u64::MAX, |mark| mark.count - mark.count_in(processors)).min(in_time).min(end - done);
+            let Some(stop) = self.execute(&mut processors[id], surroundings, budget) else { return Outcome::Arrived };
             self.conclude(stop, instructions(processors));
             if goal.one_turn && self.clock.nanos() >= self.turn.ends_at {
-                return true;
+                return Outcome::TurnEnded;
             }
         }
-        false
+        Outcome::Stopped
     }
 
-    fn execute(&self, processor: &mut Processor, surroundings: &Surroundings, budget: u64) -> Stop {
+    /// Without a budget, only readies the hart for its next instruction, and returns None if that may run.
+    fn execute(&self, processor: &mut Processor, surroundings: &Surroundings, budget: u64) -> Option<Stop> {
         let (shift, steps) = (self.icount.shift, processor.hart.core.state.steps);
         processor.hart.pace = Some(Pace { origin: self.clock.nanos().wrapping_sub(steps << shift), shift });
         processor.hart.read_clock();
-        let stop = processor.run(steps + budget, surroundings);
+        let stop =
+            if budget == 0 { processor.ready(surroundings) } else { Some(processor.run(steps + budget, surroundings)) };
         processor.hart.tell_time();
         processor.hart.pace = None;
         processor.hart.line().set_away(true);
@@ -135,18 +150,33 @@ impl Turns {
     }
 
     /// Lets input in, and begins a turn. Returns false if all harts sleep on, in which case only time may have passed.
-    fn next_turn(&mut self, processors: &mut [Processor], done: u64, goal: Goal) -> bool {
-        let news = self.gate.news();
-        let all_sleep = self.turn.asleep >= processors.len() && self.clock.next_deadline() > self.clock.nanos();
-        if all_sleep && news.is_empty() {
-            let deadline = self.next_deadline(processors, true);
-            self.wait(processors[0].hart.line(), deadline.min(goal.nanos), goal.on_loan);
-            if self.clock.nanos() < deadline {
+    fn next_turn(&mut self, processors: &mut [Processor], control: &Control, goal: Goal) -> bool {
+        let (done, now) = (instructions(processors), self.clock.nanos());
+        let news = self.gate.news(now);
+        let all_sleep = self.turn.asleep >= processors.len() && self.clock.next_deadline() > now;
+        let wake = if all_sleep && news.is_none() { self.next_deadline(processors, true) } else { now };
+        self.gate.reach(done, Duration::from_nanos(if self.icount.sleep || wake >= NEVER { wake - now } else { 0 }));
+        if wake > now && !self.gate.is_replaying() {
+            self.wait(processors[0].hart.line(), wake.min(goal.nanos), goal.on_loan);
+            if self.clock.nanos() < wake {
                 return false;
             }
         }
+        if done >> CHECK_SHIFT != self.turn.began >> CHECK_SHIFT {
+            self.gate.check(|| hash(processors, done, self.turn.began));
+        }
+        let arrival = self.gate.ask(Question::Arrival, || news);
+        match arrival.as_ref().map_or(wake, |arrival| arrival.nanos) {
+            nanos if (now..=wake.min(NEVER)).contains(&nanos) => self.clock.set_nanos(nanos),
+            _ => self.gate.diverge("the recording has no input that wakes the harts".into()),
+        }
         let has_fired = self.clock.fire();
-        news.iter().for_each(|&port| self.gate.admit(port));
+        if let Some(arrival) = &arrival {
+            arrival.ports.iter().for_each(|&port| self.gate.admit(port));
+            if arrival.reset {
+                control.demand(Demand::Power(PowerRequest::Reset));
+            }
+        }
         let hart = self.turn.hart.map_or(0, |hart| (hart + 1) % processors.len());
         processors[hart].hart.limit_translations();
         let random = random_word(!self.seed, done);
@@ -156,7 +186,7 @@ impl Turns {
             hart: Some(hart),
             began: done,
             ends_at: self.clock.nanos() + (length << self.icount.shift),
-            asleep: if all_sleep || has_fired || !news.is_empty() { 0 } else { self.turn.asleep },
+            asleep: if all_sleep || has_fired || arrival.is_some() { 0 } else { self.turn.asleep },
         };
         true
     }

@@ -45,12 +45,14 @@ type Arguments = [u64; 6];
 pub struct Sbi {
     console: Arc<Mutex<Uart>>,
     power: PowerLine,
+    version: u64,
     harts: Mutex<Vec<Status>>,
 }
 
 impl Sbi {
-    pub fn new(harts: usize, console: Arc<Mutex<Uart>>, power: PowerLine) -> Self {
-        Self { console, power, harts: Mutex::new(vec![Status::Stopped; harts]) }
+    /// `version` is what [`version`] gave when the machine was made. A replay may be on another release.
+    pub fn new(harts: usize, console: Arc<Mutex<Uart>>, power: PowerLine, version: u64) -> Self {
+        Self { console, power, version, harts: Mutex::new(vec![Status::Stopped; harts]) }
     }
 
     pub fn save(&self) -> anyhow::Result<Value> {
@@ -82,7 +84,7 @@ impl Sbi {
                 }
                 return;
             }
-            (BASE, _) => base(function, arguments[0]),
+            (BASE, _) => base(function, arguments[0], self.version),
             (TIME, 0) => Ok(set_timer(hart, arguments[0])),
             (IPI, 0) => remote::targets(hart, arguments).map(|targets| remote::interrupt(hart, targets)),
             (REMOTE_FENCE, _) => remote::targets(hart, arguments)
@@ -132,12 +134,17 @@ impl Sbi {
     }
 }
 
-fn base(function: u64, extension: u64) -> Reply {
-    let version = |part: &str| part.parse::<u64>().unwrap_or(0);
+/// This release, as the SBI numbers its implementations' versions.
+pub fn version() -> u64 {
+    let number = |part: &str| part.parse::<u64>().unwrap_or(0);
+    number(env!("CARGO_PKG_VERSION_MAJOR")) << 16 | number(env!("CARGO_PKG_VERSION_MINOR"))
+}
+
+fn base(function: u64, extension: u64, version: u64) -> Reply {
     match function {
         0 => Ok(SPECIFICATION_2_0),
         1 => Ok(IMPLEMENTATION),
-        2 => Ok(version(env!("CARGO_PKG_VERSION_MAJOR")) << 16 | version(env!("CARGO_PKG_VERSION_MINOR"))),
+        2 => Ok(version),
         3 => Ok(matches!(
             extension,
             0..=LAST_LEGACY | BASE | TIME | IPI | REMOTE_FENCE | HART_STATE | SYSTEM_RESET | DEBUG_CONSOLE

@@ -32,7 +32,7 @@ pub fn build(flags: &[OsString], folder: &Path, parse: FlagParser, seed: Option<
     );
     ensure!(!config.start_paused, "-S: nothing would resume the machine");
     config.no_shutdown = false;
-    config.icount.get_or_insert(Icount { shift: 0, sleep: false });
+    config.icount.get_or_insert(Icount::default());
     config.seed = seed.or(config.seed).or(Some(0));
     if !matches!(config.calendar.base, Base::At(_)) {
         config.calendar.base = Base::At(DATE);

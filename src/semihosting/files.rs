@@ -48,7 +48,12 @@ pub struct Origin {
     position: u64,
 }
 
+/// Output to the terminal, each piece with whether it went to standard error.
+pub type Shown = Vec<(bool, Vec<u8>)>;
+
 pub struct Files {
+    /// Collects while it is `Some`.
+    pub shown: Option<Shown>,
     console: Console,
     /// Handle N is at N - 1, since zero is none.
     handles: Vec<Option<(Handle, Origin)>>,
@@ -56,7 +61,7 @@ pub struct Files {
 
 impl Files {
     pub fn new(console: Console) -> Self {
-        Self { console, handles: Vec::new() }
+        Self { shown: None, console, handles: Vec::new() }
     }
 
     /// `mode` counts through `fopen`'s: `r`, `rb`, `r+` and `r+b`, then the same with `w` and with `a`.
@@ -145,6 +150,7 @@ impl Files {
     pub fn write(&mut self, handle: u64, bytes: &[u8]) -> Result<(), Errno> {
         if matches!(self.get(handle)?, Handle::Standard(_)) {
             self.drain();
+            self.note(self.handles[handle as usize - 1].as_ref().is_some_and(|(_, origin)| origin.mode >= 8), bytes);
         }
         match self.get(handle)? {
             Handle::File(file) | Handle::Standard(file) => file.write_all(bytes).map_err(errno),
@@ -179,6 +185,9 @@ impl Files {
     }
 
     pub fn print(&mut self, bytes: &[u8]) -> Result<(), Errno> {
+        if self.console.is_stdio || self.console.backend.is_none() {
+            self.note(!self.console.is_stdio, bytes);
+        }
         if let Some(backend) = &mut self.console.backend {
             backend.write(bytes);
             return Ok(());
@@ -195,6 +204,19 @@ impl Files {
             Some(_) => Err(Errno::AGAIN),
             None if read_now(stdin(), &mut byte)? == 0 => Err(Errno::NODATA),
             None => Ok(byte[0]),
+        }
+    }
+
+    fn note(&mut self, is_error: bool, bytes: &[u8]) {
+        self.shown.iter_mut().for_each(|shown| shown.push((is_error, bytes.into())));
+    }
+
+    pub fn show_again(&self, shown: &Shown) {
+        for (is_error, bytes) in shown {
+            self.drain();
+            let stream: &mut dyn Write = if *is_error { &mut io::stderr() } else { &mut io::stdout() };
+            // The guest has had its answer, whatever becomes of this.
+            let _ = stream.write_all(bytes).and_then(|()| stream.flush());
         }
     }
 

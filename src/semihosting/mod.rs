@@ -5,6 +5,7 @@
 
 mod files;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
@@ -16,8 +17,9 @@ use std::time::Duration;
 pub use files::Console;
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
-use self::files::Files;
+use self::files::{Files, Shown};
 use crate::bus::{PowerLine, PowerRequest, VirtAddr};
 use crate::cpu::{AddressSpace, Hart};
 use crate::guest_error;
@@ -71,6 +73,21 @@ pub struct Semihosting {
 struct Call<'a> {
     space: AddressSpace<'a>,
     argument: u64,
+    /// What it has written, if anyone wants to know.
+    writes: Option<RefCell<Writes>>,
+}
+
+/// Virtual addresses, and the bytes that went there.
+type Writes = Vec<(u64, Vec<u8>)>;
+
+/// What a call has done to the guest and to the terminal.
+#[derive(Serialize, Deserialize)]
+pub struct Effect {
+    result: u64,
+    /// Whether the hart waits for input, and will make the call again.
+    pub is_waiting: bool,
+    writes: Writes,
+    shown: Shown,
 }
 
 impl Semihosting {
@@ -92,11 +109,13 @@ impl Semihosting {
         Ok(())
     }
 
-    /// Answers the call that has just stopped the hart. Returns false if the hart waits for input.
-    pub fn call(&self, hart: &mut Hart) -> bool {
+    /// Answers the call that has just stopped the hart. The effect is complete only if it `is_wanted`.
+    pub fn call(&self, hart: &mut Hart, is_wanted: bool) -> Effect {
         let [operation, argument] = [10, 11].map(|register| hart.core.state.x[register]);
-        hart.core.state.x[10] = match self.perform(operation, &Call { space: hart.space(), argument }) {
-            Ok(result) => result,
+        self.files.lock().shown = is_wanted.then(Vec::new);
+        let call = Call { space: hart.space(), argument, writes: is_wanted.then(RefCell::default) };
+        let (outcome, writes) = (self.perform(operation, &call), call.writes.unwrap_or_default().into_inner());
+        match outcome {
             // Waiting in here would keep the machine from pausing, so the hart makes the call again.
             Err(Errno::AGAIN) => {
                 hart.core.state.pc = hart.core.state.pc.wrapping_sub(4);
@@ -104,11 +123,24 @@ impl Semihosting {
                 hart.line().sleep(RETRY);
                 hart.line().set_away(false);
                 hart.read_clock();
-                return false;
             }
-            Err(error) => self.fail(error, u64::MAX),
-        };
-        true
+            outcome => hart.core.state.x[10] = outcome.unwrap_or_else(|error| self.fail(error, u64::MAX)),
+        }
+        let shown = self.files.lock().shown.take().unwrap_or_default();
+        Effect { result: hart.core.state.x[10], is_waiting: outcome == Err(Errno::AGAIN), writes, shown }
+    }
+
+    /// Gives the call that has just stopped the hart the effect that it once had, and touches no file.
+    pub fn repeat(&self, hart: &mut Hart, Effect { result, is_waiting, writes, shown }: &Effect, shows_output: bool) {
+        if matches!(hart.core.state.x[10], EXIT | EXIT_EXTENDED) {
+            self.call(hart, false);
+        }
+        writes.iter().for_each(|(address, bytes)| _ = hart.space().write(VirtAddr(*address), bytes));
+        (hart.core.state.x[10], hart.core.state.pc) =
+            (*result, hart.core.state.pc.wrapping_sub(if *is_waiting { 4 } else { 0 }));
+        if shows_output {
+            self.files.lock().show_again(shown);
+        }
     }
 
     pub fn flush(&self) -> std::io::Result<()> {
@@ -218,6 +250,7 @@ impl Call<'_> {
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        self.writes.iter().for_each(|writes| writes.borrow_mut().push((address, bytes.into())));
         if self.space.write(VirtAddr(address), bytes) == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
     }
 

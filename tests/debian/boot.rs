@@ -14,13 +14,13 @@ const OPENSBI: &str = "-bios fw_jump.elf";
 const BUILT_IN_SBI: &str = "";
 
 /// A user's own copy of the image.
-struct Copy {
+pub struct Copy {
     folder: TempDir,
     port: u16,
 }
 
 impl Copy {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::copy(image::file("image.qcow2"), folder.path().join("image.qcow2")).unwrap();
         for name in ["fw_jump.elf", "uboot.elf"] {
@@ -33,7 +33,7 @@ impl Copy {
     }
 
     /// The documented line, but for a free port and `restrict=on`.
-    fn boot(&self, bios: &str, harts: usize) -> Guest {
+    pub fn command(&self, bios: &str, harts: usize) -> Command {
         let line = format!(
             "-machine virt -cpu rv64 -m 1G -smp {harts}
              -device virtio-blk-device,drive=hd -drive file=image.qcow2,if=none,id=hd
@@ -45,7 +45,11 @@ impl Copy {
         );
         let mut command = Command::new(HARTWELL);
         command.args(line.split_whitespace()).arg("root=LABEL=rootfs console=ttyS0").current_dir(&self.folder);
-        let mut guest = Guest::start(&mut command);
+        command
+    }
+
+    fn boot(&self, bios: &str, harts: usize) -> Guest {
+        let mut guest = Guest::start(&mut self.command(bios, harts));
         assert_eq!(guest.expect("U-Boot 20").contains("OpenSBI v"), bios == OPENSBI);
         come_up(&mut guest);
         assert_eq!(guest.run("nproc"), harts.to_string());
@@ -53,7 +57,7 @@ impl Copy {
     }
 
     /// Fails if the guest's host key is not the one that it showed first.
-    fn ssh(&self, user: &str, command: &str) -> String {
+    pub fn ssh(&self, user: &str, command: &str) -> String {
         let mut ssh = Command::new("ssh");
         ssh.args(["-F", "none", "-p", &self.port.to_string(), "-l", user]);
         ssh.args(["-oUserKnownHostsFile=known_hosts", "-oStrictHostKeyChecking=accept-new", "-oConnectTimeout=120"]);
@@ -75,7 +79,7 @@ impl Copy {
 }
 
 /// Logs in, and waits until every service has started, none has failed, and the guest has its address.
-fn come_up(guest: &mut Guest) {
+pub fn come_up(guest: &mut Guest) {
     guest.log_in("root");
     guest.run("systemctl is-system-running --wait || { systemctl --failed --no-pager; false; }");
     guest.run("/usr/lib/systemd/systemd-networkd-wait-online --ipv4 --operational-state=routable");

@@ -69,6 +69,16 @@ fn a_program_from_elsewhere_gets_its_arguments_and_environment_as_a_cargo_runner
 }
 
 #[test]
+fn a_recorded_program_makes_the_same_calls_in_its_replay() {
+    let folder = TempDir::new().unwrap();
+    compile("#include <unistd.h>\nint main(void) { return write(1, \"hello\", 5); }", &folder.path().join("greet"));
+    assert_eq!(finish(&mut exec(&folder, &["--record", "tape", "./greet"]), 5).0, "hello");
+    fs::remove_file(folder.path().join("greet")).unwrap();
+    let (_, log) = finish(command(HARTWELL, &folder).args(["replay", "tape", "-strace", "greet"]), 0);
+    assert!(log.contains("\"hello\"") && log.contains("exit_group(5)"), "{log}");
+}
+
+#[test]
 fn the_streams_pass_apart_and_byte_for_byte() {
     let folder = TempDir::new().unwrap();
     let mut input = vec![0; 3 << 20];

@@ -13,20 +13,24 @@ use crate::guest::Guest;
 use crate::image;
 
 /// A guest with a root shell that has a terminal, the programs in `/tmp`, and a gdb server.
-struct Desk {
-    guest: Guest,
+pub struct Desk {
+    pub guest: Guest,
     folder: TempDir,
-    port: u16,
+    pub port: u16,
 }
 
 /// A port that nothing listens on.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 impl Desk {
     /// `build` makes the programs from the sources in `$S`. `properties` are for `-gdb`.
     fn new(build: &str, harts: &str, properties: &str) -> Self {
+        Self::with_flags(build, harts, properties, &[])
+    }
+
+    pub fn with_flags(build: &str, harts: &str, properties: &str, flags: &[&str]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/debug");
         let script = format!("{build}; tar cf programs.tar *");
@@ -42,7 +46,8 @@ impl Desk {
         let drive = format!("file={}/programs.tar,format=raw,if=none,id=programs", folder.path().display());
         let server = format!("tcp::{port}{properties}");
         let disk = "virtio-blk-device,drive=programs,serial=programs";
-        let mut guest = Guest::shell(&["-smp", harts, "-drive", &drive, "-device", disk, "-gdb", &server]);
+        let mut guest =
+            Guest::shell(&[flags, &["-smp", harts, "-drive", &drive, "-device", disk, "-gdb", &server]].concat());
         guest.run("cd /tmp; tar xf /dev/$(grep -l programs /sys/block/*/serial | cut -d/ -f4)");
         guest.send("PS1= PS2= setsid -c sh -ic \"echo '<'terminal'>'; exec sh -i\"\n");
         guest.expect("<terminal>");
@@ -50,7 +55,7 @@ impl Desk {
     }
 
     /// `PORT` in the script stands for the server's.
-    fn gdb(&self, script: &str) -> Gdb {
+    pub fn gdb(&self, script: &str) -> Gdb {
         Gdb::start(self.folder.path(), &script.replace("PORT", &format!("localhost:{}", self.port)))
     }
 }

@@ -133,6 +133,12 @@ impl Guest {
     pub fn power_off(mut self) {
         self.send("poweroff\n");
         self.expect("reboot: Power down");
+        self.expect_exit();
+    }
+
+    /// Waits for the emulator to exit with status 0.
+    #[track_caller]
+    pub fn expect_exit(&mut self) {
         let deadline = Instant::now() + TIMEOUT;
         while self.receive(deadline, "the emulator's exit") {}
         let status = self.child.wait().unwrap();

@@ -12,6 +12,7 @@ mod image;
 mod lab;
 mod network;
 mod pci;
+mod replay;
 mod scripts;
 mod share;
 mod snapshots;

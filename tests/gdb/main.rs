@@ -8,6 +8,7 @@ mod client;
 mod lab;
 mod machine;
 mod protocol;
+mod reverse;
 
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -33,11 +34,17 @@ impl Bench {
     }
 
     fn pair_with(flags: &str) -> Self {
+        Self::start(Self::compile("pair.c", include_str!("../guests/debug/pair.c")), &format!("-smp 2 -S {flags}"))
+    }
+
+    fn compile(name: &str, source: &str) -> Lab {
         let lab = Lab::new();
-        lab.write("pair.c", include_str!("../guests/debug/pair.c"));
-        lab.sh("riscv64-linux-gnu-gcc -g -O0 -nostdlib -static -fno-pie -mcmodel=medany -mno-relax pair.c -o k \
-            -Wl,-N,-Ttext=0x80000000,--build-id=none -fno-toplevel-reorder");
-        Self::start(lab, &format!("-smp 2 -S {flags}"))
+        lab.write(name, source);
+        lab.sh(&format!(
+            "riscv64-linux-gnu-gcc -g -O0 -nostdlib -static -fno-pie -mcmodel=medany -mno-relax {name} -o k \
+            -Wl,-N,-Ttext=0x80000000,--build-id=none -fno-toplevel-reorder"
+        ));
+        lab
     }
 
     fn start(lab: Lab, flags: &str) -> Self {

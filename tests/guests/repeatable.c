@@ -18,6 +18,8 @@ TEST(harts_race, IN_M | ONCE) {
     report("count ", counter);
 }
 
+#ifndef ONLY_RACE
+
 TEST(timers_interrupt_hot_code, IN_M | ONCE) {
     u64 digest = 0;
     csr_write(menvcfg, STCE);
@@ -65,5 +67,9 @@ TEST(an_hour_passes_in_sleep, IN_M | ONCE) {
 
 TEST(the_world_outside, IN_M | ONCE) {
     report("random ", big_endian_word(property("rng-seed")));
+    u64 low = AT(u32, 0x101000), high = AT(u32, 0x101004);
+    report("seconds ", (high << 32 | low) / 1000000000);
     report("time ", MTIME);
 }
+
+#endif

@@ -1,6 +1,6 @@
 use crate::common::{Engine, Guest};
 
-const FLAGS: [&str; 4] = ["-smp", "2", "-icount", "shift=2,sleep=off"];
+const FLAGS: [&str; 6] = ["-smp", "2", "-icount", "shift=2,sleep=off", "-rtc", "base=2020-01-01,clock=vm"];
 
 fn transcript(engine: Engine, flags: &[&str]) -> String {
     Guest::bare(engine, "repeatable", &[]).args(FLAGS).args(flags.iter().copied()).passes().console
@@ -18,6 +18,7 @@ fn a_run_is_the_same_whatever_is_compiled() {
         assert_eq!(transcript(Engine::Jit, &["-accel", accel]), interpreted, "with -accel {accel}");
     }
     assert_eq!(value(&interpreted, "nanoseconds per instruction"), 4);
+    assert_eq!(value(&interpreted, "seconds"), 1_577_836_800 + 3600);
 }
 
 #[test]
@@ -33,7 +34,11 @@ fn the_other_guests_pass_in_the_same_number_of_instructions_on_both_engines() {
         let [compiled, interpreted] = [Engine::Jit, Engine::Interpreter].map(|engine| {
             let flags = ["-smp", "4", "-icount", "shift=3", "-accel", "tcg,stats=on"];
             let console = Guest::bare(engine, program, &[]).args(flags).passes().console;
-            console.lines().find(|line| line.starts_with("instructions ")).unwrap().to_owned()
+            console
+                .split_once("instructions  ")
+                .and_then(|(_, rest)| rest.split_whitespace().next())
+                .unwrap()
+                .to_owned()
         });
         assert_eq!(compiled, interpreted, "in {program}");
     }

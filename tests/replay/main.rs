@@ -3,3 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod determinism;
+#[path = "../cli/lab.rs"]
+#[allow(dead_code, reason = "this uses a part of it")]
+mod lab;
+mod recording;

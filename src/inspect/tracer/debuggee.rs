@@ -79,6 +79,10 @@ impl Watch {
 
 impl Debuggee {
     pub fn new(machine: &Stopped, kernel: &Arc<Kernel>, leader: Task) -> Result<Arc<Self>> {
+        let is_replay = machine.is_replay();
+        if !is_replay && machine.require_free().is_err() {
+            return Err(Error::Recorded);
+        }
         let space = kernel.siblings(leader)?.into_iter().find_map(|task| Space::of(kernel, task).ok());
         let watch = Arc::new(Mutex::new(Watch {
             triggers: Triggers::default(),
@@ -95,7 +99,7 @@ impl Debuggee {
         }));
         let (control, on_reset) = (machine.control().clone(), watch.clone());
         let resets = machine.control().subscribe(move |event| {
-            if matches!(event, Event::Reset { .. }) {
+            if matches!(event, Event::Reset { .. }) && !is_replay {
                 on_reset.lock().report(Stop::Killed(SIGKILL));
                 let watch = on_reset.clone();
                 // Once the stop has been taken, the probes may be those of another tracer.
@@ -135,12 +139,19 @@ impl Debuggee {
         self.tasks()?.into_iter().find(|&task| self.kernel.tid(task) == Ok(tid)).ok_or(Error::NoThread(tid))
     }
 
+    pub fn root(&self) -> u64 {
+        self.watch.lock().root
+    }
+
     pub fn space(&self) -> Result<Space<'_>> {
         Space::of(&self.kernel, *self.tasks()?.first().ok_or(Error::NoMemory)?)
     }
 
-    /// Holds the threads that the plan leaves out, and frees the others.
+    /// Holds the threads that the plan leaves out, and frees the others. In a replay it does nothing.
     pub fn follow(self: &Arc<Self>, machine: &mut Stopped, plan: Plan) {
+        if machine.is_replay() {
+            return;
+        }
         for hart in 0..machine.config().harts {
             let state = &mut machine.hart_mut(hart).core.state;
             if let Some(tid) = self.thread_on(state).filter(|_| state.privilege == Privilege::User) {
@@ -171,6 +182,7 @@ impl Debuggee {
         with: &[Argument],
         buffer: &mut [u8],
     ) -> Result<u64> {
+        machine.require_free().map_err(|_| Error::Recorded)?;
         self.holding(machine, |machine| self.caller.call(machine, name, with, buffer))
     }
 

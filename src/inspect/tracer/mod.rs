@@ -5,12 +5,14 @@
 
 mod contents;
 mod debuggee;
+mod past;
 mod signals;
 
 use std::sync::Arc;
 
 pub use contents::File;
 use parking_lot::Mutex;
+pub use past::{Milestone, Observer};
 
 use self::debuggee::{Debuggee, Step};
 use super::call::{Argument, run_until};
@@ -281,7 +283,7 @@ impl Tracer {
 
     /// Lets go of the process, which gets any signal that it had stopped for. The machine is not resumed.
     pub fn detach(self, machine: &mut Stopped) {
-        if let Some(debuggee) = &self.debuggee {
+        if let Some(debuggee) = self.debuggee.as_ref().filter(|_| !machine.is_replay()) {
             let mut watch = debuggee.watch.lock();
             (watch.step, watch.triggers) = Default::default();
             watch.signals.let_all_pass();
@@ -307,7 +309,8 @@ fn in_user_mode(machine: &Stopped, task: Task) -> Option<usize> {
 /// The hart that runs a task, if any, after stepping it to where the task's registers are all in one place.
 fn settle(machine: &mut Stopped, task: Task) -> Option<usize> {
     let hart = states(machine).position(|state| Task::on(state) == task)?;
-    for _ in 0..TRANSIT_LIMIT {
+    // A step would move a replay from where its user has put it.
+    for _ in 0..if machine.is_replay() { 0 } else { TRANSIT_LIMIT } {
         if !is_in_transit(&machine.hart(hart).core.state) || !machine.step(hart) {
             break;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Gate, Port};
+use super::{Gate, Port, Question};
 use crate::chardev::{CharBackend, Input};
 use crate::host::Waker;
 
@@ -59,17 +59,19 @@ impl CharBackend for Console {
     }
 
     fn read(&mut self) -> Option<Input> {
-        self.line.lock().read()
+        self.gate.ask(Question::ConsoleInput, || self.line.lock().read())
     }
 
     /// A back end without room blocks in the end, and guest time stands still meanwhile.
     fn write(&mut self, bytes: &[u8]) -> bool {
-        self.line.lock().backend.write(bytes);
+        if self.gate.is_new_output() {
+            self.line.lock().backend.write(bytes);
+        }
         true
     }
 
     fn has_peer(&self) -> bool {
-        self.line.lock().has_peer
+        self.gate.ask(Question::ConsolePeer, || (!self.line.lock().has_peer).then_some(false)).unwrap_or(true)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,21 +1,26 @@
 //! The one gate through which the host's input reaches a guest.
 //!
 //! By default it is open: a back end wakes its device at once. In deterministic mode a back end can only knock, and the
-//! scheduler admits the knocks between two turns.
+//! scheduler admits the knocks between two turns. There, too, all that passes can be recorded, or come from a recording.
 
 mod console;
+mod journal;
+mod taped;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+pub use journal::{Arrival, Question};
 use parking_lot::Mutex;
 
+use self::journal::Journal;
 use super::Config;
 use crate::bus::HartLine;
 use crate::host::Waker;
 use crate::host::entropy::{Entropy, FileEntropy, HostEntropy, SeededEntropy};
+use crate::state::Value;
 
 /// A way in for one back end.
 struct Port {
@@ -27,6 +32,12 @@ struct Port {
 
 pub struct Gate {
     is_open: bool,
+    is_replaying: bool,
+    journal: Mutex<Journal>,
+    /// See [`Self::end`].
+    end: AtomicU64,
+    /// Whether the user has asked for a reset, which in a recording is an input too.
+    wants_reset: AtomicBool,
     ports: Mutex<Vec<Port>>,
     knocks: Arc<Mutex<BTreeSet<usize>>>,
     /// The scheduler sleeps on this line.
@@ -37,14 +48,17 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(config: &Config, line: Arc<HartLine>) -> Arc<Self> {
-        let (ports, knocks, drawn) = Default::default();
-        let seed = config.seed.or(config.icount.map(|_| 0));
-        Arc::new(Self { is_open: config.icount.is_none(), ports, knocks, line, seed, drawn })
+    /// A replay's gate is given the facts from its recording.
+    pub fn new(config: &Config, line: Arc<HartLine>, facts: Option<Vec<Value>>) -> Arc<Self> {
+        let (ports, knocks, drawn, wants_reset) = Default::default();
+        let seed = config.seed.or(config.icount.filter(|icount| icount.interleaving.is_none()).map(|_| 0));
+        let (is_open, is_replaying, end) = (config.icount.is_none(), facts.is_some(), AtomicU64::new(u64::MAX));
+        let journal = Mutex::new(Journal::with_facts(facts.unwrap_or_default()));
+        Arc::new(Self { is_open, is_replaying, journal, end, wants_reset, ports, knocks, line, seed, drawn })
     }
 
     /// What a back end calls in place of its device's waker.
-    pub fn waker(&self, service: Waker) -> Waker {
+    fn waker(&self, service: Waker) -> Waker {
         self.add_port(Port { service, has_news: Box::new(|| true) })
     }
 
@@ -61,10 +75,16 @@ impl Gate {
         })
     }
 
-    /// Takes the knocks. Returns the ports that have news.
-    pub fn news(&self) -> Vec<usize> {
-        let knocks = std::mem::take(&mut *self.knocks.lock());
-        knocks.into_iter().filter(|&port| (self.ports.lock()[port].has_news)()).collect()
+    pub fn ask_for_reset(&self) {
+        self.wants_reset.store(true, Relaxed);
+    }
+
+    /// Takes the knocks, and returns what is new, if anything. `nanos` is guest time.
+    pub fn news(&self, nanos: u64) -> Option<Arrival> {
+        let knocks = std::mem::take(&mut *self.knocks.lock()).into_iter().filter(|_| !self.is_replaying);
+        let ports: Vec<_> = knocks.filter(|&port| (self.ports.lock()[port].has_news)()).collect();
+        let reset = self.wants_reset.swap(false, Relaxed);
+        (reset || !ports.is_empty()).then_some(Arrival { nanos, ports, reset })
     }
 
     /// Lets a port's device take its input.

@@ -172,6 +172,7 @@ impl Stopped {
 
     /// Goes back to a snapshot of a machine with the same hardware. One that is damaged or stale changes nothing.
     pub fn load(&mut self, path: &Path) -> Result<()> {
+        self.require_free()?;
         let snapshot = Snapshot::open(path)?.reverting();
         let checked = hardware::compare(snapshot.config(), self.config());
         checked.and_then(|()| self.take_up(&snapshot, true)).with_context(|| name(path))
