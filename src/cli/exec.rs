@@ -7,7 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::syntax::size;
+use super::{Invocation, parse};
 use crate::exec::{self, Unrunnable};
+use crate::gdb::{self, Server};
+use crate::hang::{Names, Watchdog};
 use crate::inspect::{Linux, Strace};
 
 /// As in `env` and `timeout`: the failure is ours, and not the program's.
@@ -18,6 +21,9 @@ pub struct Arguments {
     /// A folder that `hartwell image debian` made. Default: $HARTWELL_IMAGE, or ~/.local/share/hartwell/debian
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
+    /// Stop at the program's first instruction, and wait for gdb on this port of loopback
+    #[arg(long, value_name = "PORT")]
+    gdb: Option<u16>,
     /// Log the program's system calls and signals to standard error
     #[arg(long)]
     strace: bool,
@@ -47,12 +53,25 @@ pub fn run(arguments: Arguments) -> u8 {
     })
 }
 
-fn execute(Arguments { image, strace, record, share, memory, smp, command }: Arguments) -> Result<u8> {
+fn execute(Arguments { image, gdb, strace, record, share, memory, smp, command }: Arguments) -> Result<u8> {
     let memory = size(&memory, 1 << 20).with_context(|| format!("--memory {}", memory.display()))?;
     exec::run(&exec::Options { image, memory, harts: smp, shares: share, record, command }, |control, name| {
         let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, None)?;
         let sink = |line: &str| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
         let start = || control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));
-        strace.then(start).transpose()?.transpose().context("--strace: cannot start a thread")
+        let strace = strace.then(start).transpose()?.transpose().context("--strace: cannot start a thread")?;
+        let server = gdb.map(|port| Server::start(&gdb_options(port, name)?, control.clone(), linux));
+        let server = server.transpose().context("--gdb")?;
+        let watchdog =
+            control.with(|machine| Watchdog::start(machine, |machine: &_| Names::new(machine, std::iter::empty())))?;
+        Ok((strace, server, watchdog.context("cannot start a thread")?))
     })
+}
+
+/// As for `-gdb tcp::PORT,process=NAME`.
+fn gdb_options(port: u16, name: &str) -> Result<gdb::Options> {
+    let Invocation::Launch(launch) = parse(&["-gdb".into(), format!("tcp::{port}").into()])? else {
+        unreachable!("-gdb prints nothing")
+    };
+    Ok(gdb::Options { process: Some(name.into()), ..launch.gdb.expect("-gdb asks for a server") })
 }

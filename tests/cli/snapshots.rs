@@ -77,6 +77,35 @@ fn a_machine_goes_on_by_resume_loadvm_and_the_flag() {
 }
 
 #[test]
+fn gdb_finds_a_resumed_machine_where_it_was_saved() {
+    let lab = Lab::with_kernel(COUNTER);
+    save(&lab, "");
+    let mut machine = lab.start("resume s -gdb unix:gdb,server=on,wait=off -S");
+    drop(lab.connect("gdb"));
+    lab.sh("gdb-multiarch -nx -batch -ex 'target remote gdb' -ex 'set $s1 += 5' -ex detach");
+    machine.send(".q");
+    machine.finish().is(3, "bG");
+}
+
+#[test]
+fn a_semihosted_program_keeps_its_open_files() {
+    // Opens `out` to write, and then writes each key to it.
+    let lab = Lab::with_kernel(
+        ".option norvc; .macro call_host number; li a0, \\number; mv a1, s0; slli x0, x0, 31; ebreak; srai x0, x0, 7; .endm
+        li s0, 0x80100000; li t0, 0x74756f; sd t0, 24(s0); addi s1, s0, 24; sd s1, (s0); li t0, 4; sd t0, 8(s0)
+        li t0, 3; sd t0, 16(s0); call_host 1; sd a0, (s0); sd s1, 8(s0); li t0, 1; sd t0, 16(s0)
+        1: get s2; sb s2, (s1); call_host 5; put s2; j 1b",
+    );
+    for (flags, key, command) in [("-bios k -nographic -semihosting", "a", "savevm s"), ("resume s", "b", "stop")] {
+        let mut machine = lab.start(flags);
+        machine.send(key);
+        machine.until(key);
+        assert_eq!(monitor(&mut machine, command), "");
+    }
+    assert_eq!(lab.read("out"), b"ab");
+}
+
+#[test]
 fn loadvm_drops_the_code_that_it_replaces() {
     // Each key runs a hot loop, prints its constant, and then raises that constant in the code.
     let lab = Lab::with_kernel(

@@ -206,3 +206,25 @@ fn go_test_runs_its_tests_through_it() {
     assert!(fs::read_to_string(folder.path().join("cover")).unwrap().contains("a/a.go"));
     assert!(go(&[], 1).contains("on purpose"));
 }
+
+#[test]
+fn gdb_has_the_program_from_its_first_instruction() {
+    let (folder, target) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let program = target.path().join("a-name-of-over-15-bytes");
+    fs::write(folder.path().join("main.go"), "package main\nimport \"os\"\nfunc main() { os.Exit(5) }").unwrap();
+    let mut go = command("go", &folder);
+    finish(go.args(["build", "-o"]).arg(&program).arg("main.go").env("GOARCH", "riscv64").env("CGO_ENABLED", "0"), 0);
+    let mut child = exec(&folder, &["--gdb", "0"]).arg(&program).spawn().unwrap();
+    let (mut stderr, mut notice) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+    stderr.read_line(&mut notice).unwrap();
+    let port: String = notice.rsplit(':').next().unwrap().chars().take_while(char::is_ascii_digit).collect();
+    let script =
+        [&format!("target remote 127.0.0.1:{port}"), "info symbol $pc", "break main.main", "continue", "continue"];
+    let mut gdb = command("gdb-multiarch", &folder);
+    let (log, _) =
+        finish(gdb.args(["-nx", "-batch"]).args(script.iter().flat_map(|line| ["-ex", line])).arg(&program), 0);
+    for wanted in ["_rt0_riscv64_linux in section", "Breakpoint 1, main.main", "exited with code 05"] {
+        assert!(log.contains(wanted), "{notice}{log}");
+    }
+    assert_eq!(child.wait().unwrap().code(), Some(5));
+}

@@ -6,7 +6,8 @@ use std::process::Command;
 use crate::HARTWELL;
 use crate::guest::Guest;
 
-/// Each job repeats a check of one device, and counts its rounds. Its files stay open throughout.
+/// Each job repeats a check of one device, and counts its rounds.
+/// Its files stay open throughout. The RTC's waits for an alarm.
 const JOBS: &str = r#"
 modprobe -a virtio_pci virtio_blk virtio_net virtio-rng virtio_console 9pnet_virtio
 mount -t 9p share /mnt && ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0 && mkdir /run/jobs && cd /run/jobs
@@ -19,7 +20,7 @@ job share 'echo $n >&3 && grep -qx $n /mnt/log' 3>>/mnt/log
 job net 'ping -c 1 -W 1 10.0.2.2 >/dev/null || ping -c 1 -W 60 10.0.2.2 >/dev/null'
 job rng '[ "$(head -c 64 /dev/hwrng | wc -c)" = 64 ]'
 job port 'echo $n >&3 && sleep 0.01' 3>/dev/hvc0
-job rtc 'echo +1 >/sys/class/rtc/rtc0/wakealarm; while grep -q . /sys/class/rtc/rtc0/wakealarm; do sleep 0.1; done'
+job rtc "perl -e 'open R, q(/dev/rtc0) and ioctl R, 0x7003, 0 and sysread R, my \$tick, 8 or die'"
 progress() { for name in root disk share net rng port rtc; do rm -f $name; done
   for name in root disk share net rng port rtc; do until [ -s $name -o -e failures ]; do sleep 0.1; done; done; ! cat failures 2>/dev/null; }
 "#;
