@@ -223,7 +223,7 @@ fn gdb_has_the_program_from_its_first_instruction() {
     let mut gdb = command("gdb-multiarch", &folder);
     let (log, _) =
         finish(gdb.args(["-nx", "-batch"]).args(script.iter().flat_map(|line| ["-ex", line])).arg(&program), 0);
-    for wanted in ["_rt0_riscv64_linux in section", "Breakpoint 1, main.main", "exited with code 05"] {
+    for wanted in ["_rt0_riscv64_linux in section", "main.main () at", "exited with code 05"] {
         assert!(log.contains(wanted), "{notice}{log}");
     }
     assert_eq!(child.wait().unwrap().code(), Some(5));
