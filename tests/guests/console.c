@@ -44,6 +44,9 @@ TEST(a_source_must_be_enabled_and_above_the_threshold, IN_M) {
     PLIC_PRIORITY(UART_SOURCE) = priority;
     PLIC_THRESHOLD(M_CONTEXT) = threshold;
     CHECK_EQ(csr_read(mip), enabled && priority > threshold ? BIT(MEI) : 0);
+    /* The threshold holds back the interrupt, but not a claim. */
+    CHECK_EQ(PLIC_CLAIM(M_CONTEXT), enabled && priority ? UART_SOURCE : 0);
+    PLIC_CLAIM(M_CONTEXT) = UART_SOURCE;
     route_to(M_CONTEXT);
 }
 

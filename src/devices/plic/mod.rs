@@ -63,9 +63,9 @@ impl State {
         Self { priorities, contexts: vec![Context::default(); 2 * harts], ..Self::default() }
     }
 
-    /// The source that a claim would return: of those above the threshold, the lowest with the highest priority.
+    /// The source that a claim would return: the lowest with the highest priority, whatever the threshold is.
     fn best(&self, context: &Context) -> usize {
-        let (mut candidates, mut best, mut priority) = (self.pending & context.enabled, 0, context.threshold);
+        let (mut candidates, mut best, mut priority) = (self.pending & context.enabled, 0, 0);
         while candidates != 0 {
             let source = candidates.trailing_zeros() as usize;
             candidates &= candidates - 1;
@@ -147,7 +147,9 @@ impl Plic {
 
     fn update_context(&self, context: usize) {
         let interrupt = [Interrupt::MachineExternal, Interrupt::SupervisorExternal][context % 2];
-        self.harts[context / 2].set(interrupt, self.state.best(&self.state.contexts[context]) != 0);
+        let (hart, context) = (&self.harts[context / 2], &self.state.contexts[context]);
+        let best = self.state.best(context);
+        hart.set(interrupt, best != 0 && self.state.priorities[best] > context.threshold);
     }
 
     fn decode(&self, offset: u64, size: usize) -> Result<Register, AccessFault> {

@@ -130,7 +130,7 @@ proptest! {
                     thresholds[context] = threshold;
                 }
                 Step::Claim => {
-                    let best = model_best(&sources, context, thresholds[context]);
+                    let best = model_best(&sources, context, 0);
                     prop_assert_eq!(rig.read(claim_register(context)), best as u64);
                     (sources[best].pending, sources[best].claimed) = (false, Some(false));
                 }
