@@ -36,6 +36,12 @@ on_both_engines!(code_changes, console, control, counters, exceptions, float, in
 
 on_both_engines!(harts: |engine| Guest::bare(engine, "harts", &[]).args(FOUR_HARTS).passes());
 
+// `HARTWELL_ROUNDS` makes a long run.
+on_both_engines!(litmus: |engine| {
+    let rounds = format!("ROUNDS={}", std::env::var("HARTWELL_ROUNDS").unwrap_or("4".into()));
+    print!("{}", Guest::bare(engine, "litmus", &[&rounds]).args(FOUR_HARTS).passes().console);
+});
+
 on_both_engines!(reboot: |engine| Guest::bare(engine, "reboot", &[]).args(FOUR_HARTS).passes());
 
 on_both_engines!(failure: |engine| {

@@ -1,4 +1,6 @@
 //! Random programs that use every instruction, and the shapes that the compiler treats specially.
+//!
+//! `tests/spike` builds its programs from these pieces too.
 
 use fastrand::Rng;
 
@@ -21,17 +23,17 @@ pub const fn jal(rd: u32, offset: i32) -> u32 {
     (bits >> 20 & 1) << 31 | (bits >> 1 & 0x3ff) << 21 | (bits >> 11 & 1) << 20 | bits & 0xff000 | rd << 7 | 0x6f
 }
 
-const fn jalr(rd: u32, rs1: u32, offset: i32) -> u32 {
+pub const fn jalr(rd: u32, rs1: u32, offset: i32) -> u32 {
     i_type(0x67, 0, rd, rs1, offset)
 }
 
-const fn branch_offset(offset: i32) -> u32 {
+pub const fn branch_offset(offset: i32) -> u32 {
     let bits = offset as u32;
     (bits >> 12 & 1) << 31 | (bits >> 5 & 0x3f) << 25 | (bits >> 1 & 15) << 8 | (bits >> 11 & 1) << 7
 }
 
 /// An `auipc` into `rd`, and the low part of `distance` that is left.
-const fn auipc(rd: u32, distance: i32) -> (u32, i32) {
+pub const fn auipc(rd: u32, distance: i32) -> (u32, i32) {
     let upper = distance.wrapping_add(0x800) & !0xfff;
     (upper as u32 | rd << 7 | 0x17, distance - upper)
 }
@@ -60,33 +62,39 @@ pub struct Program {
     pub starts: Vec<usize>,
 }
 
-enum Reference {
+pub enum Reference {
     Branch,
     Jump,
     /// An `auipc`, and an instruction that adds the rest.
     Long,
 }
 
-struct Writer<'a> {
-    rng: &'a mut Rng,
+impl Reference {
+    /// Fills in the distance of the jump that `code` starts with.
+    pub fn aim(&self, code: &mut [u8], distance: i32) {
+        let fields = match self {
+            Self::Branch => u64::from(branch_offset(distance)),
+            Self::Jump => u64::from(jal(0, distance)),
+            Self::Long => u64::from(auipc(0, distance).0) | (auipc(0, distance).1 as u64) << 52,
+        };
+        code.iter_mut().zip(fields.to_le_bytes()).for_each(|(byte, field)| *byte |= field);
+    }
+}
+
+pub struct Writer<'a> {
+    pub rng: &'a mut Rng,
     rows: Vec<&'static Row>,
     decoder: Decoder,
     /// Few registers make for many dependencies.
     registers: Vec<u32>,
-    program: Program,
+    pub program: Program,
     references: Vec<(usize, Reference)>,
 }
 
 impl Program {
     /// It has about `len` bytes. Its pointers lie in the `data` bytes that start `len` bytes after its own start.
     pub fn random(rng: &mut Rng, len: usize, data: usize) -> Self {
-        let mut rows: Vec<_> = isa::rows(Extensions::default()).collect();
-        rng.shuffle(&mut rows);
-        rows.truncate(rng.usize(20..rows.len()));
-        let registers = (0..rng.usize(3..40)).map(|_| rng.u32(..32)).filter(|x| !POINTERS.contains(x)).chain([10]);
-        let (registers, program) = (registers.collect(), Self { bytes: Vec::new(), starts: Vec::new() });
-        let decoder = Decoder::new(Extensions::default());
-        let mut writer = Writer { rng, rows, decoder, registers, program, references: Vec::new() };
+        let mut writer = Writer::new(rng, isa::rows(Extensions::default()).collect(), &[]);
         let control = [1, 3, 8, 15, 30][writer.rng.usize(..5)];
         let words = writer.rng.u8(..5);
         while writer.program.bytes.len() < len - 128 {
@@ -107,16 +115,26 @@ impl Program {
     }
 }
 
-impl Writer<'_> {
-    fn word(&mut self, word: u32) {
+impl<'a> Writer<'a> {
+    /// It draws on some of `rows`, and picks none of the `reserved` registers as an operand.
+    pub fn new(rng: &'a mut Rng, mut rows: Vec<&'static Row>, reserved: &[u32]) -> Self {
+        rng.shuffle(&mut rows);
+        rows.truncate(rng.usize(20..rows.len()));
+        let free = |x: &u32| !POINTERS.contains(x) && !reserved.contains(x);
+        let registers = (0..rng.usize(3..40)).map(|_| rng.u32(..32)).filter(free).chain([10]).collect();
+        let program = Program { bytes: Vec::new(), starts: Vec::new() };
+        Self { rng, rows, decoder: Decoder::new(Extensions::default()), registers, program, references: Vec::new() }
+    }
+
+    pub fn word(&mut self, word: u32) {
         self.program.bytes.extend(word.to_le_bytes());
     }
 
-    fn register(&mut self) -> u32 {
+    pub fn register(&mut self) -> u32 {
         self.registers[self.rng.usize(..self.registers.len())]
     }
 
-    fn any_pointer(&mut self) -> u32 {
+    pub fn any_pointer(&mut self) -> u32 {
         POINTERS[self.rng.usize(..POINTERS.len())]
     }
 
@@ -125,7 +143,7 @@ impl Writer<'_> {
         self.word(word);
     }
 
-    fn any(&mut self) {
+    pub fn any(&mut self) {
         let row = self.rows[self.rng.usize(..self.rows.len())];
         let [rd, rs1, rs2] = [(); 3].map(|()| self.register());
         let upper = [0, 0, 127, self.rng.u32(..128)][self.rng.usize(..4)];
@@ -146,7 +164,7 @@ impl Writer<'_> {
     }
 
     /// 32-bit arithmetic and logic, as in a hash function.
-    fn on_words(&mut self) {
+    pub fn on_words(&mut self) {
         let (opcode, funct3) =
             [(0x3b, 0), (0x1b, 0), (0x1b, 1), (0x1b, 5), (0x33, 4), (0x33, 6), (0x33, 7), (0x13, 4), (0x13, 7)]
                 [self.rng.usize(..9)];
@@ -164,7 +182,7 @@ impl Writer<'_> {
     }
 
     /// Loads and stores off one pointer, which may move between them.
-    fn accesses(&mut self) {
+    pub fn accesses(&mut self) {
         let base = self.any_pointer();
         for _ in 0..self.rng.u8(2..7) {
             let (register, offset) = (self.register(), self.rng.i32(-12..12) * 8);
@@ -197,7 +215,7 @@ impl Writer<'_> {
         self.word(addi(register, register, rest));
     }
 
-    fn pair(&mut self) {
+    pub fn pair(&mut self) {
         let (rd, source, upper) = (self.register(), self.register(), self.rng.u32(..) & !0xfff);
         let (opcode, count) = [(0x13, 32), (0x13, 48), (0x13, 56), (0x1b, 16), (0x1b, 24)][self.rng.usize(..5)];
         let first = [upper | rd << 7 | 0x37, upper | rd << 7 | 0x17, i_type(opcode, 1, rd, source, count)];
@@ -244,12 +262,7 @@ impl Writer<'_> {
             let near = (here + self.rng.isize(-reach / 3..reach)).clamp(0, starts.len() as isize - 1) as usize;
             let far = matches!(reference, Reference::Jump | Reference::Long) && self.rng.bool();
             let distance = starts[if far { self.rng.usize(..starts.len()) } else { near }] as i32 - *at as i32;
-            let fields = match reference {
-                Reference::Branch => u64::from(branch_offset(distance)),
-                Reference::Jump => u64::from(jal(0, distance)),
-                Reference::Long => u64::from(auipc(0, distance).0) | (auipc(0, distance).1 as u64) << 52,
-            };
-            bytes[*at..].iter_mut().zip(fields.to_le_bytes()).for_each(|(byte, field)| *byte |= field);
+            reference.aim(&mut bytes[*at..], distance);
         }
     }
 }
