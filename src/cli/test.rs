@@ -19,7 +19,8 @@ pub fn run(options: &Options) -> Result<u8> {
 
 fn machine(flags: &[OsString]) -> Result<Config> {
     let Invocation::Launch(launch) = parse(flags)? else { bail!("this flag prints a text, and runs no machine") };
-    let Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, loadvm, gdb, .. } = *launch;
+    let Launch { config, log, monitors, process, dump_dtb, vmlinux, strace, loadvm, gdb, record, profile, .. } =
+        *launch;
     let unfit = [
         (log != Default::default(), "-d and -D"),
         // `-nographic` brings one.
@@ -28,6 +29,7 @@ fn machine(flags: &[OsString]) -> Result<Config> {
         (dump_dtb.is_some(), "dumpdtb"),
         (vmlinux.is_some(), "-vmlinux; write `symbols FILE`"),
         (gdb.is_some(), "-s and -gdb; debug the recording of a failure, or a snapshot from `save`"),
+        (record.is_some() || profile.is_some(), "-record and -profile; a failed test is recorded by itself"),
         (strace.is_some(), "-strace"),
         (loadvm.is_some(), "-loadvm"),
     ];

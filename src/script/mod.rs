@@ -53,6 +53,9 @@ pub struct Options {
     /// Neither use nor keep the state after the opening steps
     #[arg(long)]
     pub no_cache: bool,
+    /// Do not run a failed test again to record it
+    #[arg(long)]
+    pub no_record: bool,
     /// Check the scripts and name the chosen tests, but run none
     #[arg(long)]
     pub list: bool,

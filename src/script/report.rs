@@ -94,6 +94,10 @@ pub fn describe(case: &Case, failure: &Failure, console: &str, options: &Options
     }
     lines.extend(failure.harts.iter().enumerate().map(|(id, place)| format!("hart {id}: {place}")));
     lines.push(format!("repeat it with: {}", repetition(case, options)));
+    lines.extend(failure.recording.iter().map(|recording| match &**recording {
+        Ok(path) => format!("replay it with: {}", command(&["replay".into(), path.to_string_lossy().into()])),
+        Err(reason) => format!("there is no recording: {reason}"),
+    }));
     (plain(failure.reason.lines().next().unwrap_or_default()), plain(&lines.join("\n")))
 }
 

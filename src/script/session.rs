@@ -3,7 +3,7 @@
 //! Every decision here follows from the guest's output and guest time, so a run depends on nothing about the host.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -40,6 +40,8 @@ pub struct Failure {
     pub step: Option<(usize, String)>,
     pub reason: String,
     pub harts: Vec<String>,
+    /// Where its recording is, or why there is none.
+    pub recording: Option<Box<Result<PathBuf, String>>>,
 }
 
 impl From<Error> for Failure {
@@ -57,6 +59,8 @@ pub struct Plan<'a> {
     pub steps: &'a [Step],
     /// Where to save the state after them.
     pub save: Option<&'a Path>,
+    /// Where to record the run.
+    pub record: Option<&'a Path>,
     /// Is told of each step as it begins.
     pub progress: &'a dyn Fn(&Step),
     pub interrupted: &'a AtomicBool,
@@ -91,7 +95,13 @@ impl Plan<'_> {
             let mut session =
                 Session { plan: self, machine, console, timeout: DEFAULT_TIMEOUT, deadline: 0, symbols, reached: None };
             session.begin()?;
-            self.steps.iter().try_for_each(|step| session.take(step).map_err(|error| session.failure(step, &error)))?;
+            self.record.map(|path| session.machine.record(path)).transpose()?;
+            let taken = self
+                .steps
+                .iter()
+                .try_for_each(|step| session.take(step).map_err(|error| session.failure(step, &error)));
+            session.machine.end_recording(session.exit_status().unwrap_or(super::FAILED));
+            taken?;
             Ok(session.end()?)
         });
         outcome.map_err(Error::from)?
@@ -173,7 +183,7 @@ impl Session<'_> {
             self.deadline = u64::MAX;
             let _ = self.settle();
         }
-        Failure { step: Some((step.line, step.to_string())), reason: format!("{error:#}"), harts }
+        Failure { step: Some((step.line, step.to_string())), harts, ..Failure::from(anyhow!("{error:#}")) }
     }
 
     fn names(&self) -> Names {

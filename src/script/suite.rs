@@ -22,6 +22,9 @@ use super::{FAILED, MISUSED, Options, junit};
 use crate::machine::{Snapshot, SnapshotCache};
 use crate::state::Key;
 
+/// Where recordings go without `--logs`.
+const RECORDINGS: &str = "hartwell-failures";
+
 /// A test that is to run.
 pub struct Case<'a> {
     pub script: &'a Script,
@@ -165,18 +168,27 @@ impl Runner<'_> {
         let all = [&script.opening[..], &test.steps].concat();
         let progress = |step: &Step| line.set_message(report::plain(&step.to_string()));
         let (config, interrupted) = (&test.config, self.interrupted);
-        let mut plan = Plan { script, config, start: None, steps: &all, save: None, progress: &progress, interrupted };
+        let mut plan = Plan {
+            script,
+            config,
+            start: None,
+            steps: &all,
+            save: None,
+            record: None,
+            progress: &progress,
+            interrupted,
+        };
         let outcome = if script.opening.iter().any(|step| step.action.acts()) {
             plan.steps = &script.opening;
-            match opening.get_or_init(|| self.open(&plan)) {
+            match opening.get_or_init(|| self.open(&plan).map_err(|outcome| self.record(case, &plan, outcome))) {
                 Ok(snapshot) => {
                     (plan.start, plan.steps) = (Some(snapshot), &test.steps);
-                    plan.carry_out()
+                    self.record(case, &plan, plan.carry_out())
                 }
                 Err(outcome) => outcome.clone(),
             }
         } else {
-            plan.carry_out()
+            self.record(case, &plan, plan.carry_out())
         };
         if outcome.failure.is_some() && interrupted.load(Relaxed) {
             return None;
@@ -191,6 +203,32 @@ impl Runner<'_> {
         let finished = Finished { case, time, console, failure };
         self.reporter.end(&finished);
         Some(finished)
+    }
+
+    /// If a step has failed, runs the plan again to record it. Tests that pass thereby pay nothing for recordings.
+    fn record(&self, case: &Case, plan: &Plan, mut outcome: Outcome) -> Outcome {
+        let path = log_path(self.options.logs.as_deref().unwrap_or(Path::new(RECORDINGS)), case, "recording");
+        let Some(failure) = &mut outcome.failure else {
+            // It is of a failure that is gone.
+            let _ = fs::remove_file(path);
+            return outcome;
+        };
+        if failure.step.is_some() && !self.options.no_record && !self.interrupted.load(Relaxed) {
+            let made = fs::create_dir_all(super::folder_of(&path)).with_context(|| path.display().to_string());
+            let again = made.map_or_else(
+                |error| Some(error.into()),
+                |()| Plan { record: Some(&path), ..*plan }.carry_out().failure,
+            );
+            let recording = match again {
+                Some(again) if again.step == failure.step => Ok(path),
+                other => {
+                    let _ = fs::remove_file(path);
+                    Err(other.map_or("the test passed when it was run again".into(), |again| again.reason))
+                }
+            };
+            failure.recording = Some(Box::new(recording));
+        }
+        outcome
     }
 
     /// The state after a plan's steps, from the cache if it is there.

@@ -141,7 +141,7 @@ fn a_healthy_or_halted_guest_only_runs_out_of_time() {
     let lab = with_kernel();
     for (command, timeout) in HEALTHY {
         lab.write("a.boot", script(command, "-smp 2", timeout));
-        lab.test(&["a.boot"]).assert(1, &["of guest time ran out\n"]);
+        lab.test(&["a.boot", "--no-record"]).assert(1, &["of guest time ran out\n"]);
     }
 }
 

@@ -70,7 +70,7 @@ fn steps_do_what_they_say_from_any_folder() {
 #[test]
 fn scripts_saved_on_windows_work() {
     let lab = with_kernel();
-    let text = format!("\u{feff}{MACHINE}machine -m \\\n  64M\n{STEPS}").replace('\n', "\r\n");
+    let text = format!("\u{feff}{MACHINE}machine -nographic -m \\\n  64M\n{STEPS}").replace('\n', "\r\n");
     lab.write("utf-8.boot", &text);
     lab.write("utf-16.BOOT", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
     lab.test(&["."]).assert(0, &["14 passed, 0 failed"]);
@@ -200,4 +200,18 @@ fn a_saved_machine_can_be_resumed() {
         lab.shell(&resume).assert(3, &["count 2"]);
         std::fs::remove_file(lab.path("state")).unwrap();
     }
+}
+
+#[test]
+fn a_failed_test_keeps_a_recording_until_it_passes() {
+    let lab = with_kernel();
+    let script = |status| format!("{MACHINE}expect ready\ntest a\nsend counts\nsend exit_3\nexits {status}");
+    lab.write("a.boot", script(0));
+    lab.test(&["a.boot", "--no-record"]).assert(1, &[]);
+    assert!(!lab.path("hartwell-failures").exists());
+    let ran = lab.test(&["a.boot"]);
+    lab.shell(ran.assert(1, &[]).after("replay it with: ")).assert(3, &["count 1", "bye"]);
+    lab.write("a.boot", script(3));
+    lab.test(&["a.boot"]).assert(0, &[]);
+    assert!(lab.files("hartwell-failures", "recording").is_empty());
 }

@@ -69,7 +69,7 @@ fn commands_and_files_pass_unchanged() {
 fn failures_are_explained() {
     let lab = Lab::new();
     lab.write("empty", "");
-    let ran = run(&lab, "failures.boot", &["--jobs", "1"]);
+    let ran = run(&lab, "failures.boot", &["--jobs", "1", "--no-record"]);
     ran.assert(
         1,
         &[
