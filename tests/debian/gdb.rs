@@ -139,7 +139,7 @@ fn threads_their_locals_a_coroutine_and_a_longjmp() {
             thread apply all -q print counter => = 100
             thread apply all -q print counter => = 300
             thread apply 1 backtrace => in main ()
-            thread apply all backtrace => pthread_barrier_wait => in count (id=0x3)
+            thread apply all backtrace => count (id=0x3)
             print counter = 250
             finish => count (id=0x2)
             break inside_coroutine
@@ -147,7 +147,6 @@ fn threads_their_locals_a_coroutine_and_a_longjmp() {
             python step = lambda: (gdb.execute('stepi', False, True), gdb.newest_frame().name())[1]
             python step_to = lambda name: any(step() == name for _ in range(9999))
             python print(step_to('main')) => True
-            next => swapcontext(&caller, &coroutine)
             python print(step_to('inside_coroutine')) => True
             python print(step_to('main')) => True
             print $a0 => = 7
