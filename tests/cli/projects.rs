@@ -71,7 +71,7 @@ projects! {
     openbsd: "B K N BLK! -netdev user,id=net0,ipv6=off -device virtio-net-device,netdev=net0",
     netbsd: "K N QCOW2 NET RNG",
     zephyr: "N -bios none -m 256 -cpu rv64i,i=on,m=on,a=on,c=on,zicsr=on,zifencei=on,pmp=on,u=on -net none
-        -pidfile qemu.pid MUX -rtc clock=vm K",
+        -pidfile qemu.pid MUX -icount shift=6,align=off,sleep=off -rtc clock=vm K",
     nuttx: "-semihosting -M virt,aclint=on -cpu rv64 -smp 8 -bios none K N",
     rt_thread: "N K BLK0 -netdev user,id=tap0 -device virtio-net-device,netdev=tap0,bus=virtio-mmio-bus.1
         -device virtio-serial-device -chardev socket,host=127.0.0.1,port=0,server=on,wait=off,telnet=on,id=console0

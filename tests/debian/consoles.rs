@@ -34,7 +34,9 @@ fn a_virtio_console_and_ports_carry_data_both_ways() {
         let mut answer = [0; 10];
         console.read_exact(&mut answer).unwrap();
         assert_eq!(&answer, b"ping-pong\n");
-        guest.power_off();
+        guest.send("\x01cquit\n");
+        // The socket closes at exit, after the files are flushed.
+        assert_eq!(console.read(&mut answer).unwrap(), 0);
         assert!(std::fs::read(path("out")).unwrap() == data);
     }
 }
