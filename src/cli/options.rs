@@ -89,7 +89,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Invocation> {
         let value = match flag.action {
             Action::Print(text) => return Ok(Invocation::Print(text())),
             Action::Refuse => bail!("{name} is not supported; {}", flag.help),
-            Action::Switch(_) => OsStr::new(""),
+            Action::Switch(_) | Action::Implied(..) => OsStr::new(""),
             _ => arguments.next().with_context(|| format!("{name} needs an argument: {name} {}", flag.usage))?,
         };
         if let Some(text) = help_for(flag, value) {

@@ -181,7 +181,6 @@ fn refusals_name_the_cause_and_the_cure() {
         ("-m=1G", "did you mean -m 1G?"),
         ("-frobnicate", "-help lists"),
         ("a.img b.img", "'b.img' is not a flag"),
-        ("-s", "-s is not supported"),
         ("-kernel", "-kernel needs an argument"),
         ("-m lots", "-m lots: size: 'lots' is not a size"),
         ("-m 2T", "from 1M to 1T"),
@@ -279,6 +278,7 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("drive", "file=x,id=a,if=none", ""),
     ("netdev", "user,id=a", ""),
     ("netdev", "tap,id=a", ""),
+    ("profile", "x", ""),
     ("nic", "user", ""),
     ("nic", "tap", ""),
     ("net", "user", ""),
@@ -291,6 +291,15 @@ const LISTS: &[(&str, &str, &str)] = &[
     ("object", "rng-random,id=a", ""),
     ("global", "driver=virtio-mmio,property=force-legacy,value=on", ""),
 ];
+
+#[test]
+fn a_flag_without_an_argument_leaves_the_next_word_alone() {
+    let takes_none = |flag: &&table::Flag| matches!(flag.action, table::Action::Switch(_) | table::Action::Implied(..));
+    for flag in table::flags().filter(takes_none) {
+        let error = launch_of([format!("-{}", flag.names[0]).as_str(), "-frobnicate"].into_iter()).unwrap_err();
+        assert!(format!("{error:#}").contains("-help lists"), "-{}: {error:#}", flag.names[0]);
+    }
+}
 
 #[test]
 fn every_documented_property_is_read() {
