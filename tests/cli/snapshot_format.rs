@@ -24,6 +24,10 @@ fn cbor(value: &Value) -> Vec<u8> {
         Value::Number(number) => head(0, number.as_u64().unwrap()),
         Value::String(text) => with(3, text.len(), text.bytes().collect()),
         Value::Array(items) => with(4, items.len(), items.iter().flat_map(cbor).collect()),
+        // JSON has no byte strings.
+        Value::Object(map) if let (1, Some(Value::Array(bytes))) = (map.len(), map.get("bytes")) => {
+            with(2, bytes.len(), bytes.iter().map(|byte| byte.as_u64().unwrap() as u8).collect())
+        }
         Value::Object(map) => {
             with(5, map.len(), map.iter().flat_map(|(key, value)| [cbor(&json!(key)), cbor(value)].concat()).collect())
         }
