@@ -85,7 +85,7 @@ fn from_a_go_programs_signal_handler_back_to_the_code_that_it_interrupted() {
         reverse-continue => Old value => New value => main.spin
         delete
         break main.main
-        reverse-continue => Breakpoint 3, main.main
+        reverse-continue => Breakpoint 3, => main.main ()
         reverse-continue => No more reverse-execution history => _rt0_riscv64_linux
         detach",
     )
