@@ -55,6 +55,8 @@ pub struct Debugger {
     pub extended: bool,
     /// Whether the machine ends when the client leaves.
     pub killed: bool,
+    /// Whether the machine stays paused when the process is gone or let go, so that its next run is not missed.
+    pub hands_over: bool,
     /// Why the current packet has failed.
     pub failure: Option<String>,
 }
@@ -78,6 +80,7 @@ impl Debugger {
             physical: false,
             extended: false,
             killed: false,
+            hands_over: false,
             failure: None,
         }
     }
@@ -135,14 +138,32 @@ impl Debugger {
 
     pub fn detach(&mut self) {
         self.release();
-        // A machine that has ended need not run.
-        let _ = self.control.resume();
+        if !self.holds_machine() {
+            // A machine that has ended need not run.
+            let _ = self.control.resume();
+        }
+    }
+
+    fn holds_machine(&self) -> bool {
+        self.hands_over && !self.extended
+    }
+
+    /// As [`Self::with`], for work that may see the process end.
+    fn advance(&mut self, work: impl FnOnce(&mut dyn Debuggee, &mut Stopped) -> Result<Progress>) -> Result<Progress> {
+        let holds = self.holds_machine();
+        self.with(|debuggee, machine| {
+            let progress = work(debuggee, machine)?;
+            if holds && matches!(progress, Progress::Halted(Halt::Exited(_) | Halt::Killed(_))) {
+                machine.pause();
+            }
+            Ok(progress)
+        })
     }
 
     pub fn kill(&mut self) -> Result<()> {
         let subject = self.take_subject();
         // No part of a replay can end before its time, so all of it does.
-        let is_replay = self.is_replay();
+        let (is_replay, holds) = (self.is_replay(), self.holds_machine());
         self.killed |= matches!(subject, Subject::Machine(_)) || is_replay;
         self.control.with(|machine| match subject {
             _ if is_replay => Ok(()),
@@ -153,7 +174,11 @@ impl Debugger {
             }
             Subject::Process(process) => {
                 let outcome = process.tracer.kill(machine);
-                machine.resume();
+                if holds {
+                    machine.pause()
+                } else {
+                    machine.resume()
+                }
                 Ok(outcome?)
             }
         })?
@@ -227,7 +252,7 @@ impl Debugger {
         if self.is_replay() {
             return self.travel(plan, points);
         }
-        self.progress = Some(self.with(|debuggee, machine| debuggee.resume(machine, plan, points))?);
+        self.progress = Some(self.advance(|debuggee, machine| debuggee.resume(machine, plan, points))?);
         Ok(())
     }
 
@@ -238,7 +263,7 @@ impl Debugger {
         }
         let selected = self.selected;
         let mut traveller = self.traveller.take();
-        let polled = self.with(|debuggee, machine| match (&mut traveller, interrupt) {
+        let polled = self.advance(|debuggee, machine| match (&mut traveller, interrupt) {
             (Some(traveller), true) => traveller.interrupt(machine).map(Progress::Halted),
             (Some(traveller), false) => traveller.poll(machine),
             (None, true) => debuggee.interrupt(machine).map(Progress::Halted),

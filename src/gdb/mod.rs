@@ -124,6 +124,7 @@ impl Listener {
                 return Ok(());
             }
             tracer = self.expect(name)?;
+            self.control.resume()?;
         }
     }
 
@@ -143,6 +144,7 @@ impl Listener {
             while is_open {
                 let debugger = Debugger::new(self.control.clone(), self.linux.clone());
                 is_open = Session::new(&mut link, debugger).run(|debugger| {
+                    debugger.hands_over = is_once;
                     let process = match started.take() {
                         Some(tracer) => debugger.attach(Subject::Process(Process::new(tracer))).ok(),
                         None => pid.and_then(|pid| debugger.attach_process(pid).ok()),
