@@ -296,7 +296,7 @@ const LISTS: &[(&str, &str, &str)] = &[
 fn a_flag_without_an_argument_leaves_the_next_word_alone() {
     let takes_none = |flag: &&table::Flag| matches!(flag.action, table::Action::Switch(_) | table::Action::Implied(..));
     for flag in table::flags().filter(takes_none) {
-        let error = launch_of([format!("-{}", flag.names[0]).as_str(), "-frobnicate"].into_iter()).unwrap_err();
+        let error = launch_of([format!("-{}", flag.names[0]).as_str(), "-frobnicate"]).unwrap_err();
         assert!(format!("{error:#}").contains("-help lists"), "-{}: {error:#}", flag.names[0]);
     }
 }
