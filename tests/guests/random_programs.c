@@ -181,6 +181,8 @@ static void copy(u64 address, const u64 *from, u64 count) {
 
 TEST(random_programs, IN_M | ONCE) {
     asm volatile("" : : "r"(&batch) : "memory");
+    /* The two reset ROMs differ in length, and a fault can leave a raw count in a register. */
+    csr_write(minstret, 0);
     csr_write(mstatus, FS(DIRTY));
     open_arena();
     csr_write(pmpcfg0, PMP_NAPOT | PMP_R | PMP_W | PMP_X);
