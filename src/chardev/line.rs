@@ -74,7 +74,7 @@ impl Line {
             return;
         }
         let line = self.clone();
-        host::spawn("console input", move || {
+        host::spawn_or_exit("console input", move || {
             loop {
                 if let Some(source) = source {
                     line.read(&source, is_ours);

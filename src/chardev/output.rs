@@ -135,7 +135,7 @@ impl Output {
         }
         if !std::mem::replace(&mut state.has_thread, true) {
             let output = self.clone();
-            host::spawn("console output", move || output.run());
+            host::spawn_or_exit("console output", move || output.run());
         } else if std::mem::take(&mut state.idle) || state.backlog.len() >= SOFT_LIMIT {
             self.work.notify_one();
         }

@@ -42,8 +42,8 @@ pub fn run(stream: UnixStream, mut setup: Vec<(Order, Vec<u8>)>, program: &[u8])
 
     let ((input_taken, input_wanted), (signal_taken, signal_arrived)) = (bounded(1), bounded(1));
     let (stdin, for_input) = (own(io::stdin().as_fd())?, orders.clone());
-    host::spawn("stdin", move || pass_input(stdin, &for_input, &input_wanted));
-    host::spawn("signals", move || pass_signals(signals, &orders, &signal_arrived));
+    host::spawn("stdin", move || pass_input(stdin, &for_input, &input_wanted))?;
+    host::spawn("signals", move || pass_signals(signals, &orders, &signal_arrived))?;
     let mut reports = BufReader::with_capacity(2 * CHUNK, stream);
     let status = loop {
         match wire::receive(&mut reports) {
@@ -87,7 +87,7 @@ struct Output {
 impl Output {
     fn start(digit: u8, fd: BorrowedFd, orders: Orders) -> io::Result<Self> {
         let (file, (frames, queue)) = (own(fd)?, bounded::<Vec<u8>>(BACKLOG));
-        let thread = thread::Builder::new().name("output".into()).spawn(move || {
+        let thread = host::spawn("output", move || {
             let outcome: io::Result<()> = queue.iter().try_for_each(|frame| {
                 let mut rest = &frame[..];
                 while !rest.is_empty() {
@@ -137,7 +137,7 @@ fn pass_signals(mut signals: Signals, orders: &Orders, taken: &Receiver<()>) {
     for signal in &mut signals {
         let orders = orders.clone();
         // Sending can block too.
-        host::spawn("signal", move || orders.send(Order::Signal, signal.to_string()));
+        host::spawn_or_exit("signal", move || orders.send(Order::Signal, signal.to_string()));
         if taken.recv_timeout(PATIENCE).is_err_and(|error| error.is_timeout()) {
             std::process::exit(128 + signal);
         }

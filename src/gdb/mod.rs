@@ -69,12 +69,12 @@ impl Server {
                     tracing::error!("-gdb: {error:#}");
                 }
                 drop(finishing);
-            });
+            })?;
         } else {
             crate::host::spawn("gdb", move || {
                 listener.serve(endpoint, None);
                 drop(finishing);
-            });
+            })?;
         }
         Ok(Self { stop, finished })
     }

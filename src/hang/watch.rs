@@ -1,7 +1,7 @@
 //! Looks at the harts' pulses now and then, and at the stopped machine when they give cause.
 
 use std::io::{self, IsTerminal, Write};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender, unbounded};
@@ -58,7 +58,7 @@ impl Watchdog {
                 let _ = sender.send(event);
             }
         });
-        let thread = thread::Builder::new().name("watchdog".into()).spawn(move || {
+        let thread = crate::host::spawn("watchdog", move || {
             let mut has_reported = false;
             loop {
                 match received.recv_timeout(POLL) {

@@ -1,7 +1,6 @@
 //! One thread for work that only makes the emulator faster, and that nothing waits for.
 
 use std::sync::LazyLock;
-use std::thread;
 
 use crossbeam_channel::Sender;
 
@@ -10,7 +9,7 @@ type Job = Box<dyn FnOnce() + Send>;
 static JOBS: LazyLock<Sender<Job>> = LazyLock::new(|| {
     let (jobs, queue) = crossbeam_channel::unbounded::<Job>();
     // Without the thread, jobs are dropped.
-    let _ = thread::Builder::new().name("background".into()).spawn(move || queue.into_iter().for_each(|job| job()));
+    let _ = super::spawn("background", move || queue.into_iter().for_each(|job| job()));
     jobs
 });
 

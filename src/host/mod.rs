@@ -21,7 +21,9 @@ pub mod terminal;
 pub mod timer;
 pub mod writeback;
 
+use std::io;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 /// What a back end calls, from any thread, once it has input or room for its device.
 ///
@@ -30,10 +32,16 @@ use std::sync::Arc;
 /// and a back end never calls it from inside a call that the device made.
 pub type Waker = Arc<dyn Fn() + Send + Sync>;
 
-/// Starts a named thread that nobody joins.
-///
-/// # Panics
-/// If the host has no thread to give, as `std::thread::spawn` does.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
-    std::thread::Builder::new().name(name.into()).spawn(work).expect("the host refuses another thread");
+/// Starts a named thread. A host refuses one under a limit on processes or on memory.
+pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    started.map_err(|error| io::Error::new(error.kind(), format!("cannot start a thread for {name}: {error}")))
+}
+
+/// For a thread that starts on demand, where nobody could act on an error and going on would be a silent hang.
+pub fn spawn_or_exit(name: &str, work: impl FnOnce() + Send + 'static) {
+    if let Err(error) = spawn(name, work) {
+        tracing::error!("{error}");
+        std::process::exit(1);
+    }
 }

@@ -82,7 +82,7 @@ impl Timer {
         }
         if !std::mem::replace(&mut state.has_thread, true) {
             let shared = self.0.clone();
-            super::spawn("timer", move || shared.run());
+            super::spawn_or_exit("timer", move || shared.run());
         }
         self.0.changed.notify_one();
     }

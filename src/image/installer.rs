@@ -32,7 +32,7 @@ pub fn run(work: &Path, progress: &Progress) -> Result<()> {
 
     let machine = Machine::new(&config(work, log.path())?)?;
     let control = machine.control();
-    let running = thread::spawn(move || machine.run());
+    let running = crate::host::spawn("machine", move || machine.run())?;
     let followed = progress.follow(&mut log, || running.is_finished());
     control.quit();
     let ended = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -39,7 +39,7 @@ impl Threads {
         }
         let workers = (1..harts).map(|id| {
             let ((lend, lent), (give_back, returned)) = (bounded::<(_, Arc<_>)>(1), bounded(1));
-            thread::Builder::new().name(format!("hart {id}")).spawn(move || {
+            crate::host::spawn(&format!("hart {id}"), move || {
                 for (mut processor, surroundings) in lent {
                     run(&mut processor, &surroundings);
                     drop(surroundings);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::chardev::{self, CharBackend, CharOptions, Chardevs, Frontend, Role};
@@ -61,11 +61,11 @@ impl Monitors {
             let frontend = started.chardevs.attach(chardev, Role::Monitor)?;
             let (session, (end, ended)) = (session.clone(), crossbeam_channel::bounded(0));
             let (link, input) = Link::new(frontend, &session.control);
-            let thread = std::thread::Builder::new().name("monitor".into()).spawn(move || match protocol {
+            let thread = crate::host::spawn("monitor", move || match protocol {
                 Protocol::Human => link.serve(human::Human::new(session), &input, &ended),
                 Protocol::Qmp { pretty } => link.serve(qmp::Qmp::new(session, pretty), &input, &ended),
             });
-            started.threads.push((end, thread.context("cannot start a thread for the monitor")?));
+            started.threads.push((end, thread?));
         }
         started.chardevs.open().map(|()| started)
     }

@@ -128,7 +128,7 @@ impl NetBackend for Tap {
     fn set_waker(&mut self, waker: Waker) {
         let Some(mut poll) = self.poll.take() else { return };
         let stop = self.stop.clone();
-        host::spawn("tap", move || {
+        host::spawn_or_exit("tap", move || {
             let _stop = stop;
             let mut events = Events::with_capacity(2);
             while !events.iter().any(|event| event.token() == STOP) {

@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -36,7 +36,7 @@ impl Recorder {
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         let ((parts, queue), (give_back, spare)) = (bounded::<(Kind, u64, Vec<u8>)>(BACKLOG), bounded(BACKLOG));
         let name = path.display().to_string();
-        let writer = thread::Builder::new().name("recorder".into()).spawn(move || {
+        let writer = crate::host::spawn("recorder", move || {
             for (kind, position, contents) in queue {
                 if let Err(error) = part::write(&mut file, kind, position, &contents) {
                     return tracing::error!("recording {name}: {error}; the guest runs on, but is no longer recorded");

@@ -95,7 +95,7 @@ fn sample_by_time(machine: &Stopped, collector: Arc<Mutex<Collector>>) {
         let awake = machine.harts().filter(|hart| machine.status() == Status::Running && !hart.core.state.waiting);
         awake.for_each(|hart| collector.lock().sample(machine, hart.id()));
     };
-    crate::host::spawn("profiler", move || {
+    crate::host::spawn_or_exit("profiler", move || {
         while control.with(&sample).is_ok() {
             std::thread::sleep(Duration::from_nanos(PERIOD_NANOS));
         }

@@ -6,7 +6,7 @@ mod signatures;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
@@ -82,7 +82,7 @@ impl Strace {
             }
         });
         let (alive, dropped) = bounded(0);
-        let ticker = thread::Builder::new().name(PROBE.into()).spawn(move || {
+        let ticker = crate::host::spawn(PROBE, move || {
             while dropped.recv_timeout(PERIOD).is_err_and(|error| error.is_timeout()) {
                 shared.tick();
             }

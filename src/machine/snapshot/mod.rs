@@ -231,7 +231,8 @@ impl Stopped {
 /// Finds any damage soon, and leaves the machine with no more need of the file.
 fn fetch_in_background(ram: &Arc<Ram>) {
     let ram = Arc::downgrade(ram);
-    crate::host::spawn("snapshot", move || {
+    // Without the thread, RAM is still read on demand.
+    let _ = crate::host::spawn("snapshot", move || {
         for chunk in ram.upgrade().map(|ram| ram.chunks_in_use().collect::<Vec<_>>()).unwrap_or_default() {
             let Some(ram) = ram.upgrade() else { return };
             ram.load(chunk * crate::bus::CHUNK_SIZE, 1);

@@ -50,7 +50,7 @@ impl UserNet {
             watch(poll, &weak);
             drop(interrupt);
         };
-        std::thread::Builder::new().name("net".into()).spawn(work).map_err(NetError::Start)?;
+        crate::host::spawn("net", work).map_err(NetError::Start)?;
         Ok(Self(stack))
     }
 
