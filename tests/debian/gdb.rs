@@ -3,8 +3,9 @@
 #[path = "../gdb/client.rs"]
 mod client;
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use client::Gdb;
 use tempfile::TempDir;
@@ -16,12 +17,14 @@ use crate::image;
 pub struct Desk {
     pub guest: Guest,
     folder: TempDir,
-    pub port: u16,
+    pub address: SocketAddr,
 }
 
-/// A port that nothing listens on.
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+/// A free port on a loopback address that no other test has, so that it stays free until the emulator binds it.
+pub fn own_address() -> SocketAddr {
+    static NEXT: AtomicU8 = AtomicU8::new(2);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    TcpListener::bind((Ipv4Addr::new(127, high, low, NEXT.fetch_add(1, Relaxed)), 0)).unwrap().local_addr().unwrap()
 }
 
 impl Desk {
@@ -31,7 +34,7 @@ impl Desk {
     }
 
     pub fn with_flags(build: &str, harts: &str, properties: &str, flags: &[&str]) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let (folder, address) = (TempDir::new().unwrap(), own_address());
         let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/debug");
         let script = format!("{build}; tar cf programs.tar *");
         assert!(
@@ -44,27 +47,27 @@ impl Desk {
                 .success()
         );
         let drive = format!("file={}/programs.tar,format=raw,if=none,id=programs", folder.path().display());
-        let server = format!("tcp::{port}{properties}");
+        let server = format!("tcp:{address}{properties}");
         let disk = "virtio-blk-device,drive=programs,serial=programs";
         let mut guest =
             Guest::shell(&[flags, &["-smp", harts, "-drive", &drive, "-device", disk, "-gdb", &server]].concat());
         guest.run("cd /tmp; tar xf /dev/$(grep -l programs /sys/block/*/serial | cut -d/ -f4)");
         guest.send("PS1= PS2= setsid -c sh -ic \"echo '<'terminal'>'; exec sh -i\"\n");
         guest.expect("<terminal>");
-        Self { guest, folder, port }
+        Self { guest, folder, address }
     }
 
     /// `PORT` in the script stands for the server's.
     pub fn gdb(&self, script: &str) -> Gdb {
-        Gdb::start(self.folder.path(), &script.replace("PORT", &format!("localhost:{}", self.port)))
+        Gdb::start(self.folder.path(), &script.replace("PORT", &self.address.to_string()))
     }
 }
 
 #[test]
 fn from_opensbi_into_linux_and_its_first_program() {
-    let (folder, port) = (TempDir::new().unwrap(), free_port());
+    let (folder, address) = (TempDir::new().unwrap(), own_address());
     let mut command = Guest::command("init=/bin/sh");
-    command.arg("-bios").arg(image::file("fw_jump.elf")).args(["-S", "-gdb", &format!("tcp::{port}")]);
+    command.arg("-bios").arg(image::file("fw_jump.elf")).args(["-S", "-gdb", &format!("tcp:{address}")]);
     let mut guest = Guest::start(&mut command);
     let script = "break *0x80000000
         break *0x80200000
@@ -87,7 +90,7 @@ fn from_opensbi_into_linux_and_its_first_program() {
         monitor dmesg => Linux version
         monitor ps => [kthreadd]
         detach";
-    Gdb::start(folder.path(), &format!("target remote localhost:{port}\n{script}")).finish();
+    Gdb::start(folder.path(), &format!("target remote {address}\n{script}")).finish();
     guest.expect("\n# ");
 }
 
@@ -95,7 +98,8 @@ fn from_opensbi_into_linux_and_its_first_program() {
 fn a_go_program_from_its_start_to_a_signal_beside_its_twin() {
     let build = "GOOS=linux GOARCH=riscv64 go build -o signals $S/signals/main.go; cp signals twin";
     let mut desk = Desk::new(build, "2", ",process=signals");
-    desk.guest.send("while :; do timeout 0.3 ./twin | grep got; done &\n");
+    desk.guest.send("twin() { sh -c 'echo $$; exec ./twin' | { read pid; read ready; kill $pid; cat; }; }\n");
+    desk.guest.send("while :; do twin; sleep 0.2; done &\n");
     desk.guest.expect("got terminated");
     let gdb = desk.gdb(
         "file signals
@@ -161,7 +165,10 @@ fn threads_their_locals_a_coroutine_and_a_longjmp() {
 #[test]
 fn a_fork_a_handler_a_crash_and_an_exec() {
     let mut desk = Desk::new("riscv64-linux-gnu-gcc -g $S/mishaps.c -o mishaps", "2", ",process=mishaps,again=on");
-    desk.guest.send("./mishaps; echo \"<exit $?>\"; ./mishaps /bin/false; echo \"<exit $?>\"\n");
+    // The second run stops the machine at once, wherever the terminal has got to. So the output comes afterwards.
+    desk.guest
+        .send("{ ./mishaps; echo \"<exit $?>\"; ./mishaps /bin/false; echo \"<exit $?>\"; } >log 2>&1; cat log\n");
+    desk.guest.expect("waits for gdb");
     desk.gdb(
         "target remote PORT => Reading symbols from target:/tmp/mishaps => ld-linux
         print untouched[1 << 19] => = 1234
@@ -185,16 +192,20 @@ fn a_fork_a_handler_a_crash_and_an_exec() {
         continue => terminated with signal SIGSEGV",
     )
     .finish();
-    desk.guest.expect("the child gave 42");
-    desk.guest.expect("<exit 139>");
+    desk.guest.expect("waits for gdb");
     desk.gdb("target remote PORT\ncontinue => executing new program: /usr/bin/false => exited with code 01").finish();
-    desk.guest.expect("<exit 1>");
+    for line in ["the child gave 42", "<exit 139>", "<exit 1>"] {
+        desk.guest.expect(line);
+    }
 }
 
 #[test]
 fn attaching_to_a_running_process_detaching_and_killing() {
     let mut desk = Desk::new("touch nothing", "1", "");
-    let pid = desk.guest.run("sh -c 'sleep 9999; : \"<&>\"' & sleep 1; cat /proc/$!/task/$!/children");
+    let pid = desk.guest.run(
+        "sh -c 'sleep 9999; : \"<&>\"' &
+        until read pid </proc/$!/task/$!/children; grep -qs nanosleep /proc/$pid/wchan; do :; done; echo $pid",
+    );
     desk.gdb(&format!(
         "target extended-remote PORT
         info os processes => {pid} => sleep 9999

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::HARTWELL;
 use crate::boot::{Copy, come_up};
-use crate::gdb::{Desk, free_port};
+use crate::gdb::{Desk, own_address};
 use crate::guest::Guest;
 
 fn replay(tape: &Path) -> Command {
@@ -66,8 +66,8 @@ fn from_a_go_programs_signal_handler_back_to_the_code_that_it_interrupted() {
     desk.guest.send("/sbin/poweroff -ff\n");
     desk.guest.expect_exit();
 
-    desk.port = free_port();
-    desk.guest = Guest::start(replay(&tape).args(["-gdb", &format!("tcp::{},process=busy", desk.port)]));
+    desk.address = own_address();
+    desk.guest = Guest::start(replay(&tape).args(["-gdb", &format!("tcp:{},process=busy", desk.address)]));
     desk.gdb(
         "file busy
         set trust-readonly-sections on

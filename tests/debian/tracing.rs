@@ -382,7 +382,8 @@ fn the_tracer_works_under_opensbi() {
 
 #[test]
 fn the_log_and_the_processes_are_there_from_reset_to_panic() {
-    let debugger = Debugger::boot(&["-smp", "2"], "sleep 99 & sleep 0.5; echo c >/proc/sysrq-trigger");
+    let script = "sleep 99 & until grep -q nanosleep /proc/$!/wchan; do :; done; echo c >/proc/sysrq-trigger";
+    let debugger = Debugger::boot(&["-smp", "2"], script);
     assert_eq!((debugger.dmesg().trim(), debugger.ps().lines().count()), ("", 1));
     debugger.control.resume().unwrap();
     wait_for(|| debugger.dmesg(), |line| line.contains("end Kernel panic"));

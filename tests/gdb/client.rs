@@ -19,6 +19,7 @@ impl Gdb {
         let output = NamedTempFile::new().unwrap();
         let mut command = Command::new("timeout");
         command.args(["-k", "5", "240", "gdb-multiarch", "-nx", "-batch", "-iex", "set debuginfod enabled off"]);
+        command.args(["-iex", "set tcp connect-timeout unlimited", "-iex", "set remotetimeout 120"]);
         for line in lines(script) {
             command.args(["-ex", line[0], "-ex", &format!("echo {MARK}")]);
         }

@@ -205,9 +205,7 @@ fn gdb_attaches_again_loads_another_program_and_kills() {
     bench.gdb(
         "set $before = $s0
         break *spin
-        detach
-        shell sleep 0.2
-        target remote gdb
+        python while gdb.parse_and_eval('$s0 == $before'): gdb.execute('detach'); gdb.execute('target remote gdb')
         print $s0 > $before => = 1
         delete
         file other

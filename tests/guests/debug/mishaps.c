@@ -19,6 +19,7 @@ int main(int count, char **arguments) {
   if (!fork()) _exit(shared(40));
   wait(&status);
   printf("the child gave %d\n", shared(WEXITSTATUS(status)));
+  fflush(stdout);
   signal(SIGUSR1, handler);
   raise(SIGUSR1);
   crash(NULL);
