@@ -117,7 +117,8 @@ fn output_appears_without_a_flush_and_after_the_end_of_input() {
 fn a_slow_reader_holds_the_device_back_and_loses_nothing() {
     for flags in [OFlags::empty(), OFlags::NONBLOCK] {
         let (Rig { mut stream, mut screen, wakes, line, .. }, text) = (Rig::new(None, flags), pattern(4 << 20));
-        let mut pieces = text.chunks(1000);
+        // A wake-up that is on its way lasts only as long as the line.
+        let (mut pieces, _alive) = (text.chunks(1000), line.0.clone());
         assert!(pieces.any(|piece| !stream.write(piece)));
         std::thread::scope(|scope| {
             let heedless = scope.spawn(move || {

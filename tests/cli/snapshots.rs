@@ -16,7 +16,7 @@ const COUNTER: &str = "li s0, 0x80100000; li s1, 'A'; print '>'
     lb t0, (s0); addi t1, t0, 'a'; put t1; put s1; addi t0, t0, 1; sb t0, (s0); addi s1, s1, 1; j 1b
     2: finish 0x35555";
 
-/// Runs a command in the monitor behind the console, and returns what it prints.
+/// Runs a command in the monitor behind the console, and returns what it prints, with any output of the guest's.
 fn monitor(machine: &mut Process, line: &str) -> String {
     machine.send("\x01c");
     machine.until(PROMPT);
@@ -68,8 +68,10 @@ fn a_machine_goes_on_by_resume_loadvm_and_the_flag() {
         press(&mut machine, "bB");
         assert_eq!(monitor(&mut machine, "loadvm s"), "");
     }
+    // The guest's prompt races with the monitor's. A key shows that the register is new and the RAM is not.
     monitor(&mut machine, "system_reset");
-    machine.until(">");
+    machine.send(".");
+    machine.until("bA");
     assert!(monitor(&mut machine, "savevm k").contains("not a snapshot"));
     assert!(monitor(&mut machine, "delvm k").contains("not a snapshot"));
     assert_eq!(monitor(&mut machine, "delvm s"), "");

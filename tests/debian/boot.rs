@@ -1,9 +1,10 @@
 //! The command line that Debian's riscv64 images document, on a disk that keeps its changes.
 
 use std::fs::{self, Permissions};
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use tempfile::TempDir;
 
@@ -29,7 +30,7 @@ impl Copy {
         let askpass = folder.path().join("askpass");
         fs::write(&askpass, "#!/bin/sh\necho \"$PASSWORD\"\n").unwrap();
         fs::set_permissions(askpass, Permissions::from_mode(0o755)).unwrap();
-        Self { folder, port: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port() }
+        Self { folder, port: spare_port() }
     }
 
     /// The documented line, but for a free port and `restrict=on`.
@@ -76,6 +77,14 @@ impl Copy {
         assert!(output.status.success(), "{command:?}: {output:?}");
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
+}
+
+/// A port that stays free between boots, since it is below those that the kernel hands out to other tests.
+fn spare_port() -> u16 {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let first = 10_000 + (std::process::id() % 1000) as u16 * 20;
+    let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Relaxed));
+    ports.find(|&port| TcpStream::connect(("127.0.0.1", port)).is_err()).unwrap()
 }
 
 /// Logs in, and waits until every service has started, none has failed, and the guest has its address.
