@@ -61,8 +61,12 @@ impl Chunks {
         }
     }
 
+    pub fn is_in_use(&self, chunk: usize) -> bool {
+        self.states[chunk].load(Acquire) != BLANK
+    }
+
     pub fn in_use(&self) -> impl Iterator<Item = usize> {
-        (0..self.states.len()).filter(|&chunk| self.states[chunk].load(Acquire) != BLANK)
+        (0..self.states.len()).filter(|&chunk| self.is_in_use(chunk))
     }
 
     /// Makes all contents come from `source`. `clear` gets each chunk that had others.

@@ -160,6 +160,10 @@ impl Ram {
         self.chunks.in_use()
     }
 
+    pub fn is_in_use(&self, chunk: usize) -> bool {
+        self.chunks.is_in_use(chunk)
+    }
+
     /// Where a chunk starts, and its length. Only the last can be short.
     pub fn chunk(&self, chunk: usize) -> (PhysAddr, usize) {
         let offset = chunk * CHUNK_SIZE;
