@@ -98,23 +98,34 @@ impl<'a> Buffer<'a> {
 
     /// Fills as much of the buffer as `file` can, and returns how much.
     pub fn read_some(self, file: &File, offset: u64) -> io::Result<u64> {
-        let unread = self.transfer(offset, |vectors, offset| {
+        let mut unread = self;
+        unread.transfer(offset, |vectors, offset| {
             // SAFETY: the vectors describe this buffer, which is valid for writes.
             unsafe { libc::preadv(file.as_raw_fd(), vectors.as_ptr(), vectors.len() as i32, offset) }
         })?;
         Ok(self.len() - unread.len())
     }
 
-    pub fn write_to(self, file: &File, offset: u64) -> io::Result<()> {
-        let unwritten = self.transfer(offset, |vectors, offset| {
-            // SAFETY: the vectors describe this buffer, which is valid for reads.
-            unsafe { libc::pwritev(file.as_raw_fd(), vectors.as_ptr(), vectors.len() as i32, offset) }
-        })?;
-        if unwritten.is_empty() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+    pub fn write_to(mut self, file: &File, offset: u64) -> io::Result<()> {
+        self.write_part(file, offset)?;
+        if self.is_empty() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
-    /// Repeats a system call until it has moved everything or moves nothing. Returns what is left.
-    fn transfer(mut self, mut offset: u64, call: impl Fn(&[libc::iovec], libc::off_t) -> isize) -> io::Result<Self> {
+    /// Writes as much as `file` takes, and returns how much. It fails only if that is nothing.
+    pub fn write_some(mut self, file: &File, offset: u64) -> io::Result<u64> {
+        let (len, outcome) = (self.len(), self.write_part(file, offset));
+        outcome.or_else(|error| if self.len() < len { Ok(()) } else { Err(error) }).map(|()| len - self.len())
+    }
+
+    fn write_part(&mut self, file: &File, offset: u64) -> io::Result<()> {
+        self.transfer(offset, |vectors, offset| {
+            // SAFETY: the vectors describe this buffer, which is valid for reads.
+            unsafe { libc::pwritev(file.as_raw_fd(), vectors.as_ptr(), vectors.len() as i32, offset) }
+        })
+    }
+
+    /// Repeats a system call until it has moved everything or moves nothing. The buffer keeps what is left.
+    fn transfer(&mut self, mut offset: u64, call: impl Fn(&[libc::iovec], libc::off_t) -> isize) -> io::Result<()> {
         while !self.is_empty() {
             let vector = |slice: VolatileSlice| libc::iovec {
                 iov_base: slice.ptr_guard_mut().as_ptr().cast(),
@@ -129,7 +140,7 @@ impl<'a> Buffer<'a> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(self)
+        Ok(())
     }
 
     /// The pieces, cut to size. None is empty.

@@ -133,15 +133,16 @@ impl Session {
         let (number, name, size, flags) = (fields.u32()?, fields.string()?, fields.u64()?, fields.u32()?);
         require(size <= MAX_XATTR as u64, Errno::TOOBIG)?;
         self.host_xattr(name)?;
-        let role = Role::NewXattr { name: name.to_vec(), flags, value: vec![0; size as usize] };
+        let role = Role::NewXattr { name: name.to_vec(), flags, value: vec![0; size as usize], written: 0 };
         let fid = Fid { role, ..self.fids.get(number)?.clone() };
         self.fids.set(number, fid, self.fids.file(number)).map(|()| message())
     }
 
     /// Sets the attribute that the fid has collected, if it is for one.
     pub(super) fn commit_xattr(&mut self, number: u32) -> io::Result<()> {
-        let Role::NewXattr { name, flags, value } = self.fids.get(number)?.role.clone() else { return Ok(()) };
+        let Role::NewXattr { name, flags, value, written } = self.fids.get(number)?.role.clone() else { return Ok(()) };
         self.require_writable()?;
+        require(written == value.len(), Errno::INVAL)?;
         let (node, name) = (self.node(number)?, self.host_xattr(&name)?);
         let flags = XattrFlags::from_bits_retain(flags) & (XattrFlags::CREATE | XattrFlags::REPLACE);
         // This is how Linux asks for a removal.

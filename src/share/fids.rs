@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,8 @@ pub enum Role {
         name: Vec<u8>,
         flags: u32,
         value: Vec<u8>,
+        /// How much of the value the client has sent.
+        written: usize,
     },
 }
 
@@ -54,17 +56,18 @@ pub struct Fids {
     by_path: BTreeSet<(Vec<u8>, u32)>,
     bytes: usize,
     /// Those of open fids, once used, and of removed files.
-    files: BTreeMap<u32, Arc<File>>,
-    max_files: usize,
+    files: BTreeMap<u32, (Arc<File>, Weak<usize>)>,
+    /// The most files for all tables that share this. Each file holds a weak reference to it, which counts them.
+    max_files: Arc<usize>,
 }
 
 impl Fids {
-    pub fn new(max_files: usize) -> Self {
+    pub fn new(max_files: Arc<usize>) -> Self {
         Self { all: BTreeMap::new(), by_path: BTreeSet::new(), bytes: 0, files: BTreeMap::new(), max_files }
     }
 
     pub fn clear(&mut self) {
-        *self = Self::new(self.max_files);
+        *self = Self::new(self.max_files.clone());
     }
 
     pub fn all(&self) -> &BTreeMap<u32, Fid> {
@@ -79,16 +82,16 @@ impl Fids {
         Ok(self.get(number)?.path.as_deref().ok_or(Errno::NOENT)?)
     }
 
-    /// The value of a [`Role::NewXattr`].
-    pub fn new_xattr(&mut self, number: u32) -> Option<&mut [u8]> {
+    /// The value of a [`Role::NewXattr`], and how much of it is written.
+    pub fn new_xattr(&mut self, number: u32) -> Option<(&mut [u8], &mut usize)> {
         match &mut self.all.get_mut(&number)?.role {
-            Role::NewXattr { value, .. } => Some(value),
+            Role::NewXattr { value, written, .. } => Some((value, written)),
             _ => None,
         }
     }
 
     pub fn file(&self, number: u32) -> Option<Arc<File>> {
-        self.files.get(&number).cloned()
+        self.files.get(&number).map(|(file, _)| file.clone())
     }
 
     pub fn require_unused(&self, number: u32) -> io::Result<()> {
@@ -96,7 +99,7 @@ impl Fids {
     }
 
     pub fn require_room_for_file(&self) -> io::Result<()> {
-        require(self.files.len() < self.max_files, Errno::NFILE)
+        require(Arc::weak_count(&self.max_files) < *self.max_files, Errno::NFILE)
     }
 
     /// Adds a fid, or replaces it. After an error it is as it was.
@@ -110,7 +113,7 @@ impl Fids {
     fn insert(&mut self, number: u32, fid: Fid, file: Option<Arc<File>>) {
         self.bytes += fid.cost();
         self.by_path.extend(fid.path.clone().map(|path| (path, number)));
-        self.files.extend(file.map(|file| (number, file)));
+        self.files.extend(file.map(|file| (number, (file, Arc::downgrade(&self.max_files)))));
         self.all.insert(number, fid);
     }
 
@@ -120,7 +123,7 @@ impl Fids {
         if let Some(path) = &fid.path {
             self.by_path.remove(&(path.clone(), number));
         }
-        Some((fid, self.files.remove(&number)))
+        Some((fid, self.files.remove(&number).map(|(file, _)| file)))
     }
 
     /// The fids whose paths lie from `first` up to, but not including, `end`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
@@ -41,7 +41,8 @@ pub struct Session {
 
 impl Session {
     pub fn open(options: &ShareOptions) -> io::Result<Self> {
-        Ok(Self { folder: Folder::open(options)?, fids: Fids::new(file_allowance()), msize: MIN_MSIZE })
+        static MAX_FILES: LazyLock<Arc<usize>> = LazyLock::new(|| file_allowance().into());
+        Ok(Self { folder: Folder::open(options)?, fids: Fids::new(MAX_FILES.clone()), msize: MIN_MSIZE })
     }
 
     pub fn state(&self) -> SessionState {
@@ -98,7 +99,8 @@ impl Session {
         self.reset();
         self.msize = msize.min(MAX_MSIZE);
         if version != VERSION {
-            crate::guest_error!("9p: the guest asks for '{}'; mount with version=9p2000.L", version.escape_ascii());
+            let name = version[..version.len().min(32)].escape_ascii();
+            crate::guest_error!("9p: the guest asks for '{name}'; mount with version=9p2000.L");
         }
         Ok(message().u32(self.msize).string(if version == VERSION { VERSION } else { b"unknown" }))
     }
@@ -206,7 +208,8 @@ impl Server for Session {
         let mut bytes = [0; HEADER_LEN];
         request.take(HEADER_LEN as u64).copy_to(&mut bytes);
         let [a, b, c, d, kind, tag @ ..] = bytes;
-        let mut request = request.take(u64::from(u32::from_le_bytes([a, b, c, d])).saturating_sub(HEADER_LEN as u64));
+        let size = u32::from_le_bytes([a, b, c, d]);
+        let mut request = request.take(u64::from(size).saturating_sub(HEADER_LEN as u64));
         let fixed = request.take(if kind == TWRITE { (WRITE_HEADER_LEN - HEADER_LEN) as u64 } else { MAX_REQUEST });
         let mut bytes = vec![0; fixed.len() as usize];
         fixed.copy_to(&mut bytes);
@@ -215,6 +218,7 @@ impl Server for Session {
         let room = reply.len() as usize - HEADER_LEN;
         // Data goes straight between the file and the client's buffers. A read's lies after the reply's fields.
         let outcome = match kind {
+            _ if size > MAX_MSIZE => Err(Errno::MSGSIZE.into()),
             TREAD => {
                 let mut data = reply;
                 data.take(READ_HEADER_LEN as u64);
@@ -241,7 +245,7 @@ impl Server for Session {
     }
 }
 
-/// How many files a guest may hold open. The process's limit is raised for them, and half of it is left to the rest.
+/// How many files a guest may hold open in all folders. The process's limit is raised for them, and half of it is left to the rest.
 fn file_allowance() -> usize {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(2 * MAX_OPEN_FILES);

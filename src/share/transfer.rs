@@ -37,7 +37,7 @@ impl Session {
 
     /// Fills the start of `room`, and returns how much.
     pub(super) fn read(&mut self, fields: &mut Fields, mut room: Buffer) -> io::Result<u64> {
-        let (number, offset, count) = (fields.u32()?, fields.u64()?, fields.u32()?);
+        let (number, offset, count) = (fields.u32()?, fields.offset()?, fields.u32()?);
         let mut room = room.take(count.into());
         if let Role::XattrValue(value) = &self.fids.get(number)?.role {
             let rest = value.get(offset as usize..).unwrap_or_default();
@@ -48,17 +48,18 @@ impl Session {
         room.read_some(&*self.open_file(number)?, offset)
     }
 
+    /// Returns how much was written, which on a full disk may be only a part.
     pub(super) fn write(&mut self, fields: &mut Fields, mut rest: Buffer) -> io::Result<u32> {
-        let (number, offset, count) = (fields.u32()?, fields.u64()?, fields.u32()?);
+        let (number, offset, count) = (fields.u32()?, fields.offset()?, fields.u32()?);
         let data = rest.take(count.into());
         require(data.len() == u64::from(count), Errno::PROTO)?;
-        if let Some(value) = self.fids.new_xattr(number) {
-            data.copy_to(
-                value.get_mut(offset as usize..).and_then(|v| v.get_mut(..count as usize)).ok_or(Errno::NOSPC)?,
-            );
-        } else {
-            data.write_to(&*self.open_file(number)?, offset)?;
-        }
+        let Some((value, written)) = self.fids.new_xattr(number) else {
+            return Ok(data.write_some(&*self.open_file(number)?, offset)? as u32);
+        };
+        let (start, end) = (offset as usize, offset as usize + count as usize);
+        require(start <= *written, Errno::INVAL)?;
+        data.copy_to(value.get_mut(start..end).ok_or(Errno::NOSPC)?);
+        *written = end.max(*written);
         Ok(count)
     }
 

@@ -95,6 +95,11 @@ impl<'a> Fields<'a> {
         self.number(8)
     }
 
+    /// A place in a file, which for the host is signed.
+    pub fn offset(&mut self) -> io::Result<u64> {
+        Ok(Some(self.u64()?).filter(|&offset| offset <= i64::MAX as u64).ok_or(Errno::INVAL)?)
+    }
+
     /// A user or group, where all ones means none.
     pub fn id(&mut self) -> io::Result<Option<u32>> {
         Ok(Some(self.u32()?).filter(|&id| id != u32::MAX))

@@ -76,8 +76,12 @@ fn special_files_are_never_opened() {
 #[test]
 fn descriptors_and_memory_are_bounded_and_come_back() {
     let mut client = furnished(ShareOptions::default());
-    client.session.fids = Fids::new(2);
-    client.attach(ROOT, NO_ID);
+    let (mut other, max_files) = (furnished(ShareOptions::default()), std::sync::Arc::new(3));
+    for client in [&mut client, &mut other] {
+        client.session.fids = Fids::new(max_files.clone());
+        client.attach(ROOT, NO_ID);
+    }
+    other.open("f", 0).unwrap();
     let [first, _] = [(); 2].map(|()| client.open("f", 0).unwrap());
     assert_eq!([client.open("f", 0), client.create("", "new", 0)], [Err(Errno::NFILE); 2]);
     client.call(TCLUNK, message().u32(first)).unwrap();
@@ -91,6 +95,15 @@ fn descriptors_and_memory_are_bounded_and_come_back() {
     client.session.reset();
     client.attach(ROOT, NO_ID);
     assert!(reserve(&mut client).is_ok());
+}
+
+#[test]
+fn absurd_lengths_and_offsets_are_refused() {
+    let mut client = Client::new(SecurityModel::None);
+    let fid = client.create("", "f", 0o644).unwrap();
+    assert_eq!(client.write(fid, 0, &vec![1; 1 << 20]), Err(Errno::MSGSIZE));
+    assert_eq!([client.write(fid, 1 << 63, b"x"), client.read(fid, u64::MAX)], [const { Err(Errno::INVAL) }; 2]);
+    assert_eq!(client.attributes(fid).unwrap().size, 0);
 }
 
 /// A request that is often well formed, about few fids and names.

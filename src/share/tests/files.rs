@@ -126,6 +126,12 @@ fn user_attributes_pass_and_the_hosts_own_do_not() {
             [const { Err(Errno::OPNOTSUPP) }; 2]
         );
     }
+    // A value that the client leaves unfinished does not replace the old one.
+    let fid = client.walk("f").unwrap();
+    client.call(TXATTRCREATE, message().u32(fid).string(b"user.colour").u64(4).u32(0)).unwrap();
+    client.write(fid, 0, b"bl").unwrap();
+    assert_eq!(client.call(TCLUNK, message().u32(fid)), Err(Errno::INVAL));
+    assert_eq!(client.xattr("f", "user.colour").unwrap(), b"red");
     client.set_xattr("f", "user.colour", b"", 2).unwrap();
     client.set_xattr("f", "system.posix_acl_access", b"acl", 0).unwrap();
     assert_eq!(client.xattr("f", "").unwrap(), b"system.posix_acl_access\0");
