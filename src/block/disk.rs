@@ -8,8 +8,10 @@ use std::str::FromStr;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::failure::Failures;
 use super::overlay::Overlay;
-use super::{Buffer, Format, Marks, Properties, SECTOR_SIZE, Storage, chain};
+use super::{Buffer, ErrorPolicy, Format, Marks, OnError, Properties, SECTOR_SIZE, Storage, chain};
+use crate::host::Waker;
 use crate::host::entropy::{Entropy, HostEntropy};
 use crate::state::{self, Dependency, Loader, Marking, Saver, Stateful, Value};
 
@@ -53,6 +55,8 @@ pub struct DiskOptions {
     pub cache: Cache,
     /// Neither takes nor respects image locks.
     pub no_locking: bool,
+    #[serde(default)]
+    pub on_error: ErrorPolicy,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,8 +72,8 @@ pub struct Disk {
     path: PathBuf,
     properties: Properties,
     discard: bool,
-    /// The kinds of failure that the user has been told of, so that a guest cannot flood the log.
-    reported: Vec<io::ErrorKind>,
+    on_error: ErrorPolicy,
+    failures: Failures,
 }
 
 impl Disk {
@@ -87,33 +91,35 @@ impl Disk {
             path: options.path.clone(),
             properties,
             discard: options.discard,
-            reported: Vec::new(),
+            on_error: options.on_error,
+            failures: Failures::default(),
         })
     }
 
+    /// `pause` is called when an error is to stop the machine.
+    pub fn pausing_with(mut self, pause: Waker) -> Self {
+        self.failures.pause = Some(pause);
+        self
+    }
+
     /// Runs a request on the image, if it is for one or more whole sectors of the disk.
-    fn access(&mut self, offset: u64, len: u64, request: impl Request) -> io::Result<()> {
+    fn access(&mut self, offset: u64, len: u64, on_error: OnError, request: impl Request) -> io::Result<()> {
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.properties.size);
         if !inside || !(offset | len).is_multiple_of(SECTOR_SIZE) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not whole sectors inside the disk"));
         }
-        if len == 0 { Ok(()) } else { self.run(request) }
+        if len == 0 { Ok(()) } else { self.run(on_error, request) }
     }
 
     fn change(&mut self, offset: u64, len: u64, request: impl Request) -> io::Result<()> {
         if self.properties.read_only {
             return Err(io::Error::new(io::ErrorKind::ReadOnlyFilesystem, "the disk is read-only"));
         }
-        self.access(offset, len, request)
+        self.access(offset, len, self.on_error.write, request)
     }
 
-    fn run(&mut self, request: impl Request) -> io::Result<()> {
-        request(&mut *self.image).inspect_err(|error| {
-            if !self.reported.contains(&error.kind()) {
-                self.reported.push(error.kind());
-                tracing::warn!("disk image {}: the guest gets an I/O error: {error}", self.path.display());
-            }
-        })
+    fn run(&mut self, on_error: OnError, request: impl Request) -> io::Result<()> {
+        request(&mut *self.image).or_else(|error| self.failures.handle(&self.path, error, on_error))
     }
 }
 
@@ -127,7 +133,7 @@ impl Storage for Disk {
     }
 
     fn read(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
-        self.access(offset, buffer.len(), |image| image.read(offset, buffer))
+        self.access(offset, buffer.len(), self.on_error.read, |image| image.read(offset, buffer))
     }
 
     fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
@@ -145,7 +151,7 @@ impl Storage for Disk {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.run(|image| image.flush())
+        self.run(self.on_error.write, |image| image.flush())
     }
 
     fn settle(&mut self) -> io::Result<()> {

@@ -17,6 +17,9 @@ pub trait Medium: Send {
 
     fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()>;
 
+    /// A block device cannot. If it is made larger from outside, the new part may hold anything.
+    fn can_extend(&self) -> bool;
+
     /// Makes the file longer, with zeros that take no space.
     fn extend(&mut self, len: u64) -> io::Result<()>;
 
@@ -90,6 +93,10 @@ impl Medium for HostFile {
     fn write(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
         self.unsynced = true;
         buffer.write_to(&self.file, offset)
+    }
+
+    fn can_extend(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
     fn extend(&mut self, len: u64) -> io::Result<()> {

@@ -52,6 +52,17 @@ const HEADERS: &[Signature] = &[
 
 const FOOTERS: &[Signature] = &[("vpc", 0, b"conectix"), ("dmg", 0, b"koly\0\0\0\x04")];
 
+/// How images are published. A guest may write these to a disk: at worst it is then refused.
+const PACKINGS: &[Signature] = &[
+    ("xz", 0, b"\xfd7zXZ\0"),
+    ("gzip", 0, b"\x1f\x8b\x08"),
+    ("zstd", 0, b"\x28\xb5\x2f\xfd"),
+    ("bzip2", 4, b"1AY&SY"),
+    ("zip", 0, b"PK\x03\x04"),
+    ("7z", 0, b"7z\xbc\xaf\x27\x1c"),
+    ("Android sparse", 0, b"\x3a\xff\x26\xed"),
+];
+
 fn find(signatures: &[Signature], sector: &[u8]) -> Option<&'static str> {
     signatures.iter().find(|(_, offset, magic)| sector[*offset..].starts_with(magic)).map(|&(name, ..)| name)
 }
@@ -72,10 +83,16 @@ pub fn named_by_footer(sector: &[u8]) -> Option<&'static str> {
 
 /// Tells the format of a file that is not empty.
 pub fn probe(file: &dyn Medium) -> io::Result<Format> {
-    let last_sector = file.len()?.next_multiple_of(SECTOR_SIZE) - SECTOR_SIZE;
-    let name = match named_by_header(&file.read_bytes(0, SECTOR_SIZE)?) {
-        Some(name) => name,
-        None => named_by_footer(&file.read_bytes(last_sector, SECTOR_SIZE)?).unwrap_or("raw"),
+    // A footer need not start at a sector.
+    let last = file.read_bytes(file.len()?.saturating_sub(SECTOR_SIZE), SECTOR_SIZE)?;
+    let first = file.read_bytes(0, SECTOR_SIZE)?;
+    let reason = match (named_by_header(&first).or_else(|| named_by_footer(&last)), find(PACKINGS, &first)) {
+        (None, None) => return Ok(Format::Raw),
+        (None, Some(packing)) => format!("it is in the {packing} format; unpack it"),
+        (Some(name), _) => match name.parse() {
+            Ok(format) => return Ok(format),
+            Err(reason) => reason,
+        },
     };
-    name.parse().map_err(io::Error::other::<String>)
+    Err(io::Error::other(format!("{reason}, or give format=raw to use its bytes as they are")))
 }

@@ -2,6 +2,7 @@
 
 mod chain;
 mod disk;
+mod failure;
 mod file;
 mod format;
 mod lock;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 pub use disk::{Cache, Disk, DiskOptions, OpenError};
+pub use failure::{ErrorPolicy, OnError, TRY_AGAIN};
 pub use format::Format;
 pub use qcow2::{NEW_CLUSTER_SIZE, create_qcow2};
 use serde::{Deserialize, Serialize};
@@ -38,7 +40,7 @@ pub struct Properties {
 /// All that a device knows of a disk. Offsets and lengths are in bytes, and cover whole sectors inside the disk.
 ///
 /// After a failed call, or a crash before the next flush, each sector that the call covered holds its old contents
-/// or its new ones.
+/// or its new ones. A call that fails with [`TRY_AGAIN`] must be made again.
 pub trait Storage: Stateful + Send {
     fn properties(&self) -> Properties;
 

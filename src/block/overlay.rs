@@ -169,7 +169,7 @@ impl Stateful for Overlay {
 
     fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
         let Some(archive) = loader.archive else { return Ok(()) };
-        self.file.punch_hole(0, self.properties().size)?;
+        self.file.punch_hole(0, self.file.len()?)?;
         self.written = SectorSet::default();
         for Extent { start, len, data } in state::decode::<Option<Vec<Extent>>>(value)?.unwrap_or_default() {
             let inside =

@@ -27,7 +27,7 @@ impl Raw {
         let footer = named_by_footer(&sector).filter(|_| offset + SECTOR_SIZE == self.size);
         if let Some(name) = header.or(footer) {
             let reason = format!("the write would make this raw image look like {name}; add format=raw to allow it");
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
         }
         self.file.write_bytes(offset, &mut sector)
     }

@@ -75,6 +75,7 @@ pub enum Frontend {
         serial: String,
         write_cache: Option<bool>,
         shared: bool,
+        on_error: drives::ErrorActions,
     },
     Net {
         netdev: Option<String>,
@@ -201,7 +202,6 @@ fn pci_place(list: &mut Properties, mode: PciMode) -> Result<Place> {
 fn block(list: &mut Properties) -> Result<Frontend> {
     only_off(list, &["scsi"])?;
     no_effect(list, &[], &["num-queues", "queue-size"])?;
-    drives::error_policy(list)?;
     list.take("iothread", text)?;
     list.take("logical_block_size", one_of(&["512"]))?;
     list.take("physical_block_size", |value| size(value, 1))?;
@@ -210,6 +210,7 @@ fn block(list: &mut Properties) -> Result<Frontend> {
         serial: list.take("serial", text)?.unwrap_or_default(),
         write_cache: list.take("write-cache", automatic)?.flatten(),
         shared: list.switch("share-rw")?.unwrap_or(false),
+        on_error: drives::ErrorActions::take(list)?,
     })
 }
 
@@ -273,9 +274,10 @@ impl Devices {
         let mut devices = Vec::new();
         for (place, frontend) in self.devices {
             let kind = match frontend {
-                Frontend::Block { drive, serial, write_cache, shared } => {
+                Frontend::Block { drive, serial, write_cache, shared, on_error } => {
                     let mut disk = self.drives.take(&drive)?;
                     disk.no_locking |= shared;
+                    on_error.apply(&mut disk);
                     disk.cache = match (write_cache, disk.cache) {
                         (Some(false), Cache::WriteBack) => Cache::WriteThrough,
                         (Some(true), Cache::WriteThrough) => Cache::WriteBack,

@@ -1,13 +1,14 @@
 //! The flags for disk images: `-drive`, its short forms, and `-blockdev`.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::devices::Backends;
 use super::options::Options;
 use super::syntax::{Properties, number, one_of, parsed, path, text};
-use crate::block::{Cache, DiskOptions, Format};
+use crate::block::{Cache, DiskOptions, ErrorPolicy, Format, OnError};
 
 #[derive(Default)]
 pub struct Drives {
@@ -27,6 +28,15 @@ struct Drive {
 }
 
 const PROTOCOLS: &[&str] = &["file", "host_device"];
+
+/// A disk with QEMU's defaults.
+fn plain(path: PathBuf) -> DiskOptions {
+    DiskOptions {
+        path,
+        on_error: ErrorPolicy { read: OnError::Report, write: OnError::StopIfFull },
+        ..Default::default()
+    }
+}
 
 /// Takes the properties that any node may have, under their names with `prefix`.
 fn node_properties(list: &mut Properties, prefix: &str, disk: &mut DiskOptions) -> Result<()> {
@@ -50,8 +60,7 @@ fn image(list: &mut Properties, format: Option<Format>) -> Result<DiskOptions> {
     list.take("file.driver", one_of(PROTOCOLS))?;
     list.take("file.node-name", text)?;
     let path = list.take("file.filename", path)?.unwrap_or_default();
-    let mut disk =
-        DiskOptions { path, format, cache: list.take("cache", parsed)?.unwrap_or_default(), ..Default::default() };
+    let mut disk = DiskOptions { format, cache: list.take("cache", parsed)?.unwrap_or_default(), ..plain(path) };
     node_properties(list, "", &mut disk)?;
     node_properties(list, "file.", &mut disk)?;
     Ok(disk)
@@ -73,7 +82,7 @@ pub fn drive(options: &mut Options, list: &mut Properties) -> Result<()> {
     for key in ["index", "unit", "bus"] {
         list.take(key, number)?;
     }
-    error_policy(list)?;
+    ErrorActions::take(list)?.apply(&mut disk);
     let drive = Drive { disk, file_node: None, snapshot: list.switch("snapshot")?, is_attached: interface == "virtio" };
     let drives = &mut options.devices.drives.by_id;
     let node_name = list.take("node-name", text)?;
@@ -81,18 +90,36 @@ pub fn drive(options: &mut Options, list: &mut Properties) -> Result<()> {
     drives.add(id, drive)
 }
 
-/// A disk's errors always go to the guest.
-pub fn error_policy(list: &mut Properties) -> Result<()> {
-    ["werror", "rerror"].into_iter().try_for_each(|key| list.take(key, one_of(&["report", "auto"])).map(drop))
+/// `rerror=` and `werror=`, of a drive or of its device.
+pub struct ErrorActions([Option<OnError>; 2]);
+
+impl ErrorActions {
+    pub fn take(list: &mut Properties) -> Result<Self> {
+        let mut action = |key| {
+            anyhow::Ok(match list.take(key, one_of(&["report", "ignore", "stop", "enospc", "auto"]))? {
+                Some("report") => Some(OnError::Report),
+                Some("ignore") => Some(OnError::Ignore),
+                Some("stop") => Some(OnError::Stop),
+                Some("enospc") => Some(OnError::StopIfFull),
+                _ => None,
+            })
+        };
+        Ok(Self([action("rerror")?, action("werror")?]))
+    }
+
+    pub fn apply(self, DiskOptions { on_error, .. }: &mut DiskOptions) {
+        let Self([read, write]) = self;
+        *on_error = ErrorPolicy { read: read.unwrap_or(on_error.read), write: write.unwrap_or(on_error.write) };
+    }
 }
 
 /// `-hda` and the like, and an image on its own.
 pub fn disk(options: &mut Options, file: &OsStr) -> Result<()> {
-    attach(options, DiskOptions { path: path(file)?, ..Default::default() })
+    attach(options, plain(path(file)?))
 }
 
 pub fn cdrom(options: &mut Options, file: &OsStr) -> Result<()> {
-    attach(options, DiskOptions { path: path(file)?, read_only: true, ..Default::default() })
+    attach(options, DiskOptions { read_only: true, ..plain(path(file)?) })
 }
 
 fn attach(options: &mut Options, disk: DiskOptions) -> Result<()> {
@@ -104,8 +131,7 @@ pub fn blockdev(options: &mut Options, list: &mut Properties) -> Result<()> {
     let driver = list.require("driver", one_of(&["raw", "qcow2", "file", "host_device"]))?;
     let mut node = Drive { snapshot: Some(false), ..Drive::default() };
     if PROTOCOLS.contains(&driver) {
-        node.disk.path = list.require("filename", path)?;
-        node.disk.format = Some(Format::Raw);
+        node.disk = DiskOptions { format: Some(Format::Raw), ..plain(list.require("filename", path)?) };
         node_properties(list, "", &mut node.disk)?;
     } else {
         node.disk = image(list, Some(parsed(driver.as_ref())?))?;

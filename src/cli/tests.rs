@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::block::{Cache, DiskOptions, Format};
+use crate::block::{Cache, DiskOptions, ErrorPolicy, Format, OnError};
 use crate::chardev::{CharKind, CharOptions};
 use crate::devices::virtio::MmioVersion;
 use crate::machine::{Config, Engine, Firmware, Kernel, VirtioKind};
@@ -29,6 +29,11 @@ fn launch(line: &str) -> Launch {
 
 fn config(line: &str) -> Config {
     launch(line).config
+}
+
+fn plain_disk(path: &str) -> DiskOptions {
+    let on_error = ErrorPolicy { read: OnError::Report, write: OnError::StopIfFull };
+    DiskOptions { path: path.into(), on_error, ..DiskOptions::default() }
 }
 
 fn disks(line: &str) -> Vec<DiskOptions> {
@@ -54,7 +59,7 @@ fn debians_documented_line() {
         panic!("{config:?}")
     };
     let NetKind::User(user) = &network.kind else { panic!("{network:?}") };
-    assert_eq!(disk, &DiskOptions { path: "image.qcow2".into(), ..DiskOptions::default() });
+    assert_eq!(disk, &plain_disk("image.qcow2"));
     assert_eq!((mac.to_string(), &user.hostfwd), ("52:54:00:12:34:56".into(), &vec!["tcp::2222-:22".parse().unwrap()]));
     assert_eq!(rng, &VirtioKind::Rng { source: Some("/dev/urandom".into()) });
 }
@@ -148,7 +153,8 @@ fn ports_find_their_bus_and_number() {
 #[test]
 fn drives() {
     let attach = "-device virtio-blk-device,drive=a -device virtio-blk-device,drive=b";
-    let first = "file=x,,y,id=a,format=raw,readonly,cache=unsafe,discard=unmap,file.locking=off";
+    let first =
+        "file=x,,y,id=a,format=raw,readonly,cache=unsafe,discard=unmap,file.locking=off,rerror=stop,werror=ignore";
     let disks = disks(&format!("-drive {first} -drive file=z,id=b,snapshot=off {attach} -snapshot"));
     let expected = DiskOptions {
         path: "x,y".into(),
@@ -158,8 +164,9 @@ fn drives() {
         discard: true,
         cache: Cache::Unsafe,
         no_locking: true,
+        on_error: ErrorPolicy { read: OnError::Stop, write: OnError::Ignore },
     };
-    assert_eq!(disks, [expected, DiskOptions { path: "z".into(), ..DiskOptions::default() }]);
+    assert_eq!(disks, [expected, plain_disk("z")]);
     assert!(launch("-drive file=x,if=none,id=a").warnings[0].contains("-device virtio-blk-device,drive=a"));
 }
 

@@ -22,6 +22,7 @@ pub fn status_name(status: Status) -> &'static str {
         Status::Running => "running",
         Status::Paused(Reason::Reset) => "prelaunch",
         Status::Paused(Reason::Asked) => "paused",
+        Status::Paused(Reason::DiskError) => "io-error",
         Status::Paused(Reason::Hit { .. }) => "debug",
         Status::Paused(Reason::Shutdown) | Status::Ended(_) => "shutdown",
     }

@@ -107,6 +107,7 @@ impl Harts {
             Status::Ended(status) => Halt::Exited(status),
             Status::Paused(Reason::Asked) => Halt::Signal(self.selected, Signal::SIGINT),
             Status::Paused(Reason::Reset) => Halt::Caught(self.selected, "The machine was reset.".into()),
+            Status::Paused(Reason::DiskError) => Halt::Caught(self.selected, "The host failed a disk request.".into()),
             Status::Paused(Reason::Shutdown) => Halt::Signal(self.selected, Signal::SIGQUIT),
             Status::Paused(Reason::Hit { hart, hit, probe }) => match hit {
                 Hit::Breakpoint(_) if probe == PROBE => Halt::Breakpoint(thread_of(hart)),

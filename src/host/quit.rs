@@ -36,5 +36,7 @@ pub fn on_signal(stop: impl Fn() + Send + 'static) -> io::Result<()> {
         announce();
         stop();
     };
+    // A write past `ulimit -f`, which a guest can cause, then fails like any other and does not end the process.
+    signal_hook::flag::register(libc::SIGXFSZ, std::sync::Arc::new(AtomicBool::new(false)))?;
     ctrlc::set_handler(handler).map_err(io::Error::other)
 }

@@ -8,8 +8,9 @@ use super::gate::Gate;
 use super::{SerialBus, SerialPort, VirtioKind};
 use crate::block::Disk;
 use crate::chardev::{CharBackend, Chardevs, Null, Role};
-use crate::devices::virtio::{VirtioBlock, VirtioConsole, VirtioDevice, VirtioNet, VirtioRng, VirtioShare};
+use crate::devices::virtio::{Pacer, VirtioBlock, VirtioConsole, VirtioDevice, VirtioNet, VirtioRng, VirtioShare};
 use crate::host::Waker;
+use crate::host::clock::Clock;
 use crate::net::Networks;
 use crate::share::Session;
 
@@ -31,12 +32,15 @@ pub fn virtio(
     kind: &VirtioKind,
     waker: Waker,
     gate: &Arc<Gate>,
+    clock: &Arc<Clock>,
+    pause: &Waker,
     networks: &mut Networks,
     chardevs: &Chardevs,
 ) -> Result<Box<dyn VirtioDevice>> {
     Ok(match kind {
         VirtioKind::Block { disk, serial } => {
-            Box::new(VirtioBlock::new(gate.disk(|| Ok(Box::new(Disk::open(disk)?)))?, serial))
+            let disk = gate.disk(|| Ok(Box::new(Disk::open(disk)?.pausing_with(pause.clone()))))?;
+            Box::new(VirtioBlock::new(disk, serial, Pacer::new(clock.clone(), waker)))
         }
         VirtioKind::Net { network, mac, features } => {
             let backend = gate
@@ -49,7 +53,7 @@ pub fn virtio(
             let session = gate
                 .share(|| Ok(Box::new(Session::open(folder)?)))
                 .with_context(|| format!("shared folder {}", folder.path.display()))?;
-            Box::new(VirtioShare::new(session, tag))
+            Box::new(VirtioShare::new(session, tag, Pacer::new(clock.clone(), waker)))
         }
         VirtioKind::Serial(bus) => Box::new(serial(bus, &waker, gate, chardevs)?),
         VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(gate.random(|| Ok(gate.entropy()))?)),

@@ -45,12 +45,13 @@ pub struct Board {
 }
 
 impl Board {
-    /// Opens all but the character devices. `lines` has one per hart, and `quit` is for Ctrl-A x.
+    /// Opens all but the character devices. `lines` has one per hart, `quit` is for Ctrl-A x, and `pause` for disks.
     pub fn new(
         config: &Config,
         lines: &[Arc<HartLine>],
         power: PowerLine,
         quit: Arc<dyn Fn() + Send + Sync>,
+        pause: Waker,
         console: Option<Box<dyn CharBackend>>,
         facts: Option<Vec<Value>>,
     ) -> Result<Self> {
@@ -77,7 +78,7 @@ impl Board {
         let irq = |source| Plic::line(&plic, source);
         attach(&mut map, layout::RTC, |waker| Ok(Rtc::new(clock.clone(), irq(layout::RTC_IRQ), waker)))?;
         let mut networks = Networks::new(clock.clone());
-        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &gate, &mut networks, &chardevs);
+        let mut open = |kind: &_, waker| backends::virtio(kind, waker, &gate, &clock, &pause, &mut networks, &chardevs);
         for (slot, kind) in config.slots()?.into_iter().enumerate() {
             let (window, source) = layout::virtio(slot);
             attach(&mut map, window, |waker| {

@@ -20,6 +20,8 @@ pub enum Reason {
     Asked,
     /// It is off, under `-no-shutdown`, and runs again only after a reset.
     Shutdown,
+    /// The host has failed a disk's request, which is made again when the machine runs.
+    DiskError,
     /// The probe of this name judged so.
     Hit {
         hart: usize,

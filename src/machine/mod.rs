@@ -87,9 +87,10 @@ impl Machine {
         let lines: Arc<[_]> = (0..config.harts).map(|_| Arc::new(HartLine::default())).collect();
         let status = if config.start_paused { Status::Paused(Reason::Reset) } else { Status::Running };
         let control = Control::new(lines.clone(), status);
-        let (for_power, for_quit) = (control.clone(), control.clone());
+        let (for_power, for_quit, for_disks) = (control.clone(), control.clone(), control.clone());
         let power: PowerLine = Arc::new(move |request| for_power.demand(Demand::Power(request)));
-        let board = Board::new(config, &lines, power.clone(), Arc::new(move || for_quit.quit()), console, facts)?;
+        let (quit, pause) = (move || for_quit.quit(), move || for_disks.demand(Demand::Pause(Reason::DiskError)));
+        let board = Board::new(config, &lines, power.clone(), Arc::new(quit), Arc::new(pause), console, facts)?;
         let platform = Platform {
             ram: board.ram.clone(),
             map: board.map.clone(),

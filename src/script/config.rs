@@ -46,7 +46,7 @@ pub fn build(flags: &[OsString], folder: &Path, parse: FlagParser, seed: Option<
     lines.extend(config.semihosting.iter_mut().flat_map(|options| &mut options.console));
     for device in &mut config.devices {
         match &mut device.kind {
-            VirtioKind::Block { disk, .. } => disk.snapshot = true,
+            VirtioKind::Block { disk, .. } => (disk.snapshot, disk.on_error) = (true, disk.on_error.without_stops()),
             VirtioKind::Serial(bus) => lines.extend(bus.ports.iter_mut().flat_map(|port| &mut port.chardev)),
             _ => {}
         }

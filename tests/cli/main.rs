@@ -2,6 +2,7 @@
 
 mod chardevs;
 mod console;
+mod disks;
 mod errors;
 mod lab;
 mod loading;

@@ -56,7 +56,8 @@ impl Qcow2 {
         let mut image = Self {
             backing_size: backing.as_ref().map_or(0, |backing| backing.properties().size),
             tables: TableCache::new(header.cluster_size(), cache_bytes),
-            refcounts: Refcounts::new(&header, survey, cache_bytes / 4),
+            // A reader has no use for the survey, which for a long chain could add up to gigabytes.
+            refcounts: Refcounts::new(&header, if writable { survey } else { Survey::default() }, cache_bytes / 4),
             unpacked: Unpacked::default(),
             file,
             header,

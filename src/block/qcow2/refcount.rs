@@ -89,7 +89,7 @@ impl Refcounts {
             new_blocks: Vec::new(),
             blocks: TableCache::new(cluster_size, cache_bytes),
             first_free: 0,
-            first_fresh: survey.file_len.div_ceil(cluster_size),
+            first_fresh: survey.first_fresh,
             released: Vec::new(),
             metadata: survey.metadata,
         }
@@ -282,7 +282,7 @@ impl Refcounts {
             let blocks = end.div_ceil(self.per_block);
             if blocks * 8 > MAX_REFCOUNT_TABLE_BYTES {
                 let reason = "its refcount table is at the limit of 8 MiB; convert it to a larger cluster size";
-                return Err(io::Error::new(io::ErrorKind::StorageFull, reason));
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
             }
             let table_clusters = (2 * blocks * 8).min(MAX_REFCOUNT_TABLE_BYTES).div_ceil(self.cluster_size);
             let after_blocks = start + blocks - kept as u64;

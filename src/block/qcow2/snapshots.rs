@@ -1,7 +1,8 @@
 //! Internal snapshots, which are how an image keeps a state of the disk to go back to. They hold no machine state.
 //!
 //! Refcounts rise before anything new points to a cluster, and fall after the last thing that did, and each change
-//! takes effect by one write to the header. So a crash costs only space.
+//! takes effect by one write to the header. So a crash costs only space. It can also leave a `COPIED` flag at odds with
+//! a refcount that is too high, since no one write changes both. That is harmless, but `qemu-img check` objects.
 
 use std::io;
 use std::ops::Range;
@@ -72,7 +73,7 @@ impl Marks for Qcow2 {
         let (table, mut snapshots) = self.begin()?;
         let active = self.header.l1_table.clone();
         self.raise_references(active.clone())?;
-        self.update_copied_flags()?;
+        self.update_copied_flags(active.clone())?;
         let l1_table = self.copy_l1(active)?;
         let numbers = snapshots.iter().filter_map(|snapshot| str::from_utf8(&snapshot.id).ok()?.parse::<u64>().ok());
         let id = numbers.max().unwrap_or(0).saturating_add(1).to_string().into_bytes();
@@ -108,6 +109,8 @@ impl Marks for Qcow2 {
         }
         self.raise_references(saved.clone())?;
         let new = self.copy_l1(saved)?;
+        // Those of a snapshot need not be right, and `qemu-img` leaves them wrong.
+        self.update_copied_flags(new.clone())?;
         self.file.sync()?;
         self.write_header_field(header::L1_TABLE_OFFSET, new.start)?;
         self.header.l1_table = new;
@@ -121,7 +124,7 @@ impl Marks for Qcow2 {
         self.replace_snapshot_table(table, &snapshots)?;
         self.release_l1(removed.l1_table)?;
         self.settle()?;
-        self.update_copied_flags()?;
+        self.update_copied_flags(self.header.l1_table.clone())?;
         self.file.sync()
     }
 }
@@ -187,9 +190,9 @@ impl Qcow2 {
         Ok(())
     }
 
-    /// Marks exactly those of the disk's clusters as its own whose refcount is one.
-    fn update_copied_flags(&mut self) -> io::Result<()> {
-        let (l1_table, bits) = (self.header.l1_table.clone(), self.header.cluster_bits);
+    /// Marks exactly those of an L1 table's clusters as its own whose refcount is one.
+    fn update_copied_flags(&mut self, l1_table: Range<u64>) -> io::Result<()> {
+        let bits = self.header.cluster_bits;
         let mut l1 = self.file.read_bytes(l1_table.start, l1_table.end - l1_table.start)?;
         let flag = |entry: &mut [u8], count: u64| entry[0] = entry[0] & 0x7f | u8::from(count == 1) << 7;
         for (index, table) in self.l2_tables(l1_table.clone())? {

@@ -1,6 +1,6 @@
 //! Walks over an image's tables when it is opened: to refuse a cut-off or tangled one, and to count references anew.
 //!
-//! Each table is read at most once and must lie in the file, so the time taken follows from the file's size.
+//! Each table is read at most once and must lie in the file. A sparse file can be of any size, so there are limits too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,12 +12,18 @@ use super::refcount::Width;
 use super::{cut_off, damaged, snapshots};
 use crate::block::SECTOR_SIZE;
 use crate::block::file::Medium;
+use crate::state::is_zeros;
 
 /// The most clusters whose references are counted in memory, at four bytes each.
 const MAX_RECOUNTED: u64 = 1 << 26;
+/// The most bytes of tables that one walk reads. With 64 KiB clusters they map 8 TiB.
+const MAX_WALKED: u64 = 1 << 30;
 
+#[derive(Default)]
 pub struct Survey {
-    pub file_len: u64,
+    file_len: u64,
+    /// The cluster from which on the file will read as zeros when it grows.
+    pub first_fresh: u64,
     pub refcount_table: Vec<u64>,
     /// The numbers of the clusters that hold the header and the active tables.
     pub metadata: BTreeSet<u64>,
@@ -28,13 +34,15 @@ pub struct Survey {
 impl Survey {
     pub fn new(file: &dyn Medium, header: &Header) -> io::Result<Self> {
         let file_len = file.len()?;
-        let mut survey = Self { file_len, refcount_table: Vec::new(), metadata: [0].into(), l2_tables: Vec::new() };
+        let first_fresh = if file.can_extend() { file_len.div_ceil(header.cluster_size()) } else { u64::MAX };
+        let mut survey = Self { file_len, first_fresh, metadata: [0].into(), ..Self::default() };
         survey.add_table(header, "its L1 table", header.l1_table.clone())?;
         survey.add_table(header, "its refcount table", header.refcount_table.clone())?;
-        for (index, table) in read_l1(file, header, header.l1_table.clone())? {
+        let l2_tables = read_l1(file, header, header.l1_table.clone())?;
+        for (_, table) in &l2_tables {
             survey.add_table(header, "an L2 table", table.offset..table.offset + header.cluster_size())?;
-            survey.l2_tables.push((index, table));
         }
+        survey.l2_tables = l2_tables;
         for entry in read_table(file, header.refcount_table.clone())? {
             let block = entry / SECTOR_SIZE * SECTOR_SIZE;
             if block != 0 {
@@ -79,8 +87,9 @@ impl Survey {
         Ok(file.read_bytes(block + skip, header.cluster_size() - skip)?.iter().fold(0, |all, byte| all | byte) != 0)
     }
 
+    /// Of a huge image only the last tables are checked. That is where a converted image maps the end of its file.
     fn check_data_is_present(&self, file: &dyn Medium, header: &Header) -> io::Result<()> {
-        for &(index, table) in &self.l2_tables {
+        for &(index, table) in self.l2_tables.iter().rev().take((MAX_WALKED >> header.cluster_bits) as usize) {
             for (cluster, entry) in (0..).zip(read_l2(file, header, table.offset)?) {
                 let on_disk = header.size.saturating_sub(index * header.l2_span() + cluster * header.cluster_size());
                 let needed = match entry {
@@ -108,6 +117,13 @@ impl Survey {
         let mut shares = BTreeMap::<u64, u32>::new();
         let (snapshot_table, snapshots) = snapshots::read_table(file, header)?;
         counts.add(header.clusters(snapshot_table), 1)?;
+        let l1_bytes: u64 = snapshots.iter().map(|snapshot| snapshot.l1_table.end - snapshot.l1_table.start).sum();
+        let check_walk = |shared: usize| match l1_bytes + (shared + self.l2_tables.len()) as u64 * header.cluster_size()
+        {
+            ..=MAX_WALKED => Ok(()),
+            _ => Err(too_large()),
+        };
+        check_walk(0)?;
         for snapshots::Snapshot { l1_table, .. } in snapshots {
             if counts.add(header.clusters(l1_table.clone()), 1)? {
                 return Err(damaged("a snapshot's L1 table overlaps another table"));
@@ -115,6 +131,7 @@ impl Survey {
             for (_, table) in read_l1(file, header, l1_table)? {
                 let share = shares.entry(table.offset).or_default();
                 *share = share.saturating_add(1);
+                check_walk(shares.len())?;
             }
         }
         let mut add_l2 = |offset: u64, times, active: Option<Pointer>| {
@@ -146,12 +163,16 @@ impl Counts {
         if clusters.end > self.limit + 1 {
             return Err(cut_off("some of its data"));
         } else if clusters.end > MAX_RECOUNTED {
-            return Err(io::Error::other("it is too large to recount here; repair it with `qemu-img check -r all`"));
+            return Err(too_large());
         }
         self.counts.resize(self.counts.len().max(clusters.end as usize), 0);
         let counts = self.counts[clusters.start as usize..clusters.end as usize].iter_mut();
         Ok(counts.fold(false, |seen, count| seen | (std::mem::replace(count, count.saturating_add(times)) != 0)))
     }
+}
+
+fn too_large() -> io::Error {
+    io::Error::other("it is too large to recount here; repair it with `qemu-img check -r all`")
 }
 
 fn read_table(file: &dyn Medium, bytes: Range<u64>) -> io::Result<Vec<u64>> {
@@ -168,7 +189,11 @@ pub fn read_l1(file: &dyn Medium, header: &Header, bytes: Range<u64>) -> io::Res
     Ok(tables)
 }
 
+/// A table that maps nothing gives no entries.
 pub fn read_l2(file: &dyn Medium, header: &Header, offset: u64) -> io::Result<Vec<Entry>> {
     let bytes = file.read_bytes(offset, header.cluster_size())?;
+    if is_zeros(&bytes) {
+        return Ok(Vec::new());
+    }
     bytes.chunks(header.l2_entry_size() as usize).map(|entry| Entry::decode(entry, header)).collect()
 }

@@ -45,6 +45,7 @@ struct Stage {
     /// Makes one in so many calls fail.
     failures: Option<(fastrand::Rng, u32)>,
     reads_fail: bool,
+    is_device: bool,
 }
 
 impl Stage {
@@ -87,6 +88,10 @@ impl Medium for StagedFile {
         result
     }
 
+    fn can_extend(&self) -> bool {
+        !self.0.lock().is_device
+    }
+
     fn extend(&mut self, len: u64) -> io::Result<()> {
         let mut stage = self.0.lock();
         assert!(len as usize >= stage.bytes.len(), "this would cut the file");
@@ -117,7 +122,7 @@ fn stage(folder: &Folder, cache_bytes: u64) -> (Qcow2, StagedFile) {
 
 /// Calls `judge` with files that a crash may leave, and how many events had happened by then.
 fn for_each_crash(mut durable: Vec<u8>, log: &[Event], seed: u64, mut judge: impl FnMut(&[u8], usize)) {
-    let (mut rng, mut done) = (fastrand::Rng::with_seed(seed), 0);
+    let (mut rng, mut done, mut crashes) = (fastrand::Rng::with_seed(seed), 0, 0);
     for epoch in log.split(|event| matches!(event, Event::Sync)).filter(|epoch| !epoch.is_empty()) {
         let cut = rng.usize(0..epoch.len());
         let mut shuffled: Vec<_> = epoch.iter().collect();
@@ -129,10 +134,12 @@ fn for_each_crash(mut durable: Vec<u8>, log: &[Event], seed: u64, mut judge: imp
             let mut file = durable.clone();
             events.iter().for_each(|event| event.apply(&mut file, || !torn || rng.bool()));
             judge(&file, done + happened);
+            crashes += 1;
         }
         epoch.iter().for_each(|event| event.apply(&mut durable, || true));
         done += epoch.len() + 1;
     }
+    println!("{crashes} crashes");
 }
 
 /// The last number is the size of the cache: a small one makes the image flush of its own accord.
@@ -212,6 +219,64 @@ fn a_crash_while_refcounts_are_rebuilt_leaves_an_image_that_is_rebuilt_again() {
         assert_sectors_from(&read_all(&mut folder.open("crashed")), &[&model]);
         folder.check("crashed", &[CLEAN]);
     });
+}
+
+#[test]
+fn a_crash_while_marks_change_loses_neither_the_disk_nor_a_mark() {
+    let folder = Folder::new();
+    let marked = make_image(&folder, "cluster_size=8k", History::Snapshots);
+    let (first, (mut image, file)) = (folder.convert("-l first disk"), stage(&folder, 1 << 20));
+    image.add("mark").unwrap();
+    let mut changed = marked.clone();
+    Operation::FILL.apply(&mut image, &mut changed, || ()).unwrap();
+    image.remove("second").unwrap();
+    image.revert("mark").unwrap();
+    image.remove("mark").unwrap();
+    drop(image);
+    for_each_crash(folder.load("disk"), &file.0.lock().log, 1, |bytes, _| {
+        folder.store("crashed", bytes);
+        let check = String::from_utf8(folder.try_img("check crashed").stderr).unwrap();
+        assert!(check.lines().all(|line| !line.contains("ERROR") || line.contains("OFLAG_COPIED")), "{check}");
+        let (mut image, _) = chain::open(&folder.options("crashed"), true).unwrap();
+        assert_sectors_from(&read_all(&mut *image), &[&marked, &changed]);
+        write(&mut *image, 0, &pattern(9, SIZE)).unwrap();
+        let has_mark = image.marks().unwrap().names().unwrap().contains(&"mark".into());
+        drop(image);
+        assert!(folder.convert("-l first crashed") == first);
+        assert!(!has_mark || folder.convert("-l mark crashed") == marked);
+        folder.img("check -r all crashed");
+    });
+}
+
+#[test]
+fn a_device_that_is_made_larger_may_hold_anything() {
+    let folder = Folder::new();
+    let mut model = make_image(&folder, "cluster_size=64k", History::Empty);
+    let file = StagedFile(Arc::new(Stage { bytes: folder.load("disk"), is_device: true, ..Stage::default() }.into()));
+    let mut image = Qcow2::open(Box::new(file.clone()), Header::read(&file).unwrap(), None, true, 1 << 20).unwrap();
+    file.0.lock().bytes.resize(1 << 20, 0xee);
+    write(&mut image, 1024, &[1; 512]).unwrap();
+    model[1024..][..512].fill(1);
+    assert_sectors_from(&read_all(&mut image), &[&model]);
+}
+
+#[test]
+fn ten_times_the_disk_takes_ten_times_the_calls_at_most() {
+    let [usual, large] = [100, 1000].map(|tables| {
+        let folder = Folder::new();
+        folder.img(&format!("create -f qcow2 -o cluster_size=4k disk {}", tables << 21));
+        let (mut image, file) = stage(&folder, 1 << 20);
+        (0..tables).for_each(|table| write(&mut image, table << 21, &[1; 4096]).unwrap());
+        drop(image);
+        let mut image = Qcow2::open(Box::new(file.clone()), Header::read(&file).unwrap(), None, true, 1 << 20).unwrap();
+        (0..tables).for_each(|table| assert_eq!(try_read(&mut image, table << 21, 512).unwrap(), [1; 512]));
+        image.discard(0, tables << 21).unwrap();
+        drop(image);
+        let stage = file.0.lock();
+        stage.reads + stage.log.len()
+    });
+    // With room for the table cache, which only the larger disk overflows.
+    assert!(large <= 12 * usual, "{usual} calls, and then {large}");
 }
 
 #[test]

@@ -6,20 +6,80 @@ use super::model::{History, SIZE, make_image};
 use super::*;
 
 #[test]
-fn every_cluster_size_reads_and_writes() {
-    for cluster_bits in 9..=21 {
-        let folder = Folder::new();
-        let mut model = make_image(&folder, &format!("cluster_size={}", 1 << cluster_bits), History::Compressed);
-        let mut disk = folder.open("disk");
-        assert_sectors_from(&read_all(&mut disk), &[&model]);
-        model[1536..][..1 << 20].copy_from_slice(&pattern(9, 1 << 20));
-        write(&mut disk, 1536, &pattern(9, 1 << 20)).unwrap();
-        // A clean end needs no destructor.
-        disk.settle().unwrap();
-        std::fs::copy(folder.path("disk"), folder.path("copy")).unwrap();
-        folder.check("copy", &[CLEAN]);
-        assert_sectors_from(&folder.convert("copy"), &[&model]);
+fn every_kind_of_image_reads_as_qemu_reads_it_and_stays_sound() {
+    let kinds = [
+        (9, "compat=0.10", History::Compressed),
+        (9, "compat=0.10", History::Backed),
+        (9, "compression_type=zlib", History::Snapshots),
+        (9, "compression_type=zstd", History::Compressed),
+        (14, "extended_l2=on", History::Backed),
+        (14, "extended_l2=on,compression_type=zstd", History::Snapshots),
+    ];
+    for (smallest, options, history) in kinds {
+        for cluster_bits in smallest..=21 {
+            let folder = Folder::new();
+            let model = make_image(&folder, &format!("cluster_size={},{options}", 1 << cluster_bits), history);
+            reads_and_writes(&folder, model);
+        }
     }
+}
+
+#[test]
+fn images_that_qemu_img_has_reworked_read_the_same_and_stay_sound() {
+    for commands in [
+        &["resize disk +100M", "resize --shrink disk 2M"][..],
+        &["resize --preallocation=falloc disk 5M"],
+        &["resize --preallocation=full disk 5M"],
+        &["snapshot -a first disk", "snapshot -d second disk"],
+        &["snapshot -a first disk", "resize disk 9M", "snapshot -d first disk"],
+        &["amend -o compat=0.10 disk"],
+        &["amend -o refcount_bits=64,lazy_refcounts=on disk"],
+        &["rebase -b source -F raw disk"],
+        &["create -f qcow2 -b disk -F qcow2 top 4M", "commit top"],
+    ] {
+        let folder = Folder::new();
+        make_image(&folder, "cluster_size=4k", History::Written);
+        folder.img("snapshot -c first disk");
+        folder.io("disk", &["write -P 4 60k 100k", "write -z 64k 64k", "discard 0 32k"]);
+        folder.img(if commands[0].starts_with("snapshot") {
+            "snapshot -c second disk"
+        } else {
+            "snapshot -d first disk"
+        });
+        commands.iter().for_each(|command| folder.img(command));
+        reads_and_writes(&folder, folder.convert("disk"));
+    }
+}
+
+/// `model` is the image `disk` as QEMU reads it.
+fn reads_and_writes(folder: &Folder, mut model: Vec<u8>) {
+    let mut disk = folder.open("disk");
+    assert_sectors_from(&read_all(&mut disk), &[&model]);
+    model[1536..][..1 << 20].copy_from_slice(&pattern(9, 1 << 20));
+    write(&mut disk, 1536, &pattern(9, 1 << 20)).unwrap();
+    // A clean end needs no destructor.
+    disk.settle().unwrap();
+    std::fs::copy(folder.path("disk"), folder.path("copy")).unwrap();
+    folder.check("copy", &[CLEAN]);
+    assert_sectors_from(&folder.convert("copy"), &[&model]);
+}
+
+#[test]
+fn a_mark_stays_intact_when_qemu_img_has_left_its_flags_wrong() {
+    let folder = Folder::new();
+    make_image(&folder, "cluster_size=64k", History::Written);
+    folder.img("snapshot -c other disk");
+    folder.io("disk", &["write -P 4 0 128k"]);
+    let (model, open) = (folder.convert("disk"), || chain::open(&folder.options("disk"), true).unwrap().0);
+    open().marks().unwrap().add("mark").unwrap();
+    // This leaves the mark as the one user of two clusters, and says so in its table.
+    folder.img("snapshot -a other disk");
+    let mut image = open();
+    image.marks().unwrap().revert("mark").unwrap();
+    write(&mut *image, 0, &[5; 512]).unwrap();
+    drop(image);
+    assert_sectors_from(&folder.convert("-l mark disk"), &[&model]);
+    folder.check("disk", &[CLEAN]);
 }
 
 #[test]

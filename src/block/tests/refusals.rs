@@ -21,6 +21,13 @@ fn other_formats_are_refused_by_name() {
     assert_refused(&DiskOptions { format: Some(Format::Qcow2), ..folder.options("disk") }, "looks like parallels");
     folder.store("disk", b"LUKS\xba\xbe\0\x01");
     assert_refused(&folder.options("disk"), "the luks format");
+    // Its footer does not start at a sector.
+    folder.store("disk", &[&[1; 700][..], b"koly\0\0\0\x04", &[0; 504]].concat());
+    assert_refused(&folder.options("disk"), "the dmg format");
+    folder.img("create -f raw plain 1M");
+    folder.store("disk", &folder.command("gzip").args(["-c", "plain"]).output().unwrap().stdout);
+    assert_refused(&folder.options("disk"), "the gzip format; unpack it, or give format=raw");
+    Disk::open(&DiskOptions { format: Some(Format::Raw), ..folder.options("disk") }).unwrap();
     folder.img("create -f qcow2 -o data_file=data disk 1M");
     assert_refused(&folder.options("disk"), "external data file");
     folder.img("create -f qcow2 --object secret,id=key,data=x -o encrypt.format=aes,encrypt.key-secret=key disk 1M");
@@ -83,6 +90,19 @@ fn a_cut_off_image_is_refused_wherever_the_cut_is() {
             assert_refused(&DiskOptions { snapshot: true, ..folder.options("disk") }, "cut off");
         }
     }
+}
+
+#[test]
+fn a_terabyte_of_tables_in_a_sparse_file_is_not_walked() {
+    const TABLES: u64 = 1 << 19;
+    let folder = Folder::new();
+    folder.img(&format!("create -f qcow2 -o cluster_size=2M disk {}", TABLES << 39));
+    let l1_table = u64::from_be_bytes(folder.load("disk")[40..48].try_into().unwrap());
+    folder.patch("disk", l1_table, &Vec::from_iter((0..TABLES).flat_map(|table| ((16 + table) << 21).to_be_bytes())));
+    folder.patch("disk", (16 + TABLES) << 21, &[0]);
+    // The dirty bit.
+    folder.patch("disk", 79, &[1]);
+    assert_refused(&folder.options("disk"), "too large to recount");
 }
 
 #[test]

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
-use super::{Chain, DriverError, MAX_QUEUE_SIZE, Queues, Reader, VirtioDevice, Writer, feature_mask};
-use crate::block::{Buffer, Properties, SECTOR_SIZE, Storage};
+use super::pacer::{BUDGET, Served};
+use super::{Chain, DriverError, MAX_QUEUE_SIZE, Pacer, Queues, Reader, VirtioDevice, Writer, feature_mask};
+use crate::block::{Buffer, Properties, SECTOR_SIZE, Storage, TRY_AGAIN};
 use crate::guest_error;
 use crate::state::{self, Loader, Saver, Stateful, Value};
 
@@ -20,6 +21,8 @@ const WRITABLE_FEATURES: u64 = feature_mask(&[VIRTIO_BLK_F_DISCARD, VIRTIO_BLK_F
 const SEG_MAX: u32 = MAX_QUEUE_SIZE as u32 - 2;
 /// The most that one request may discard or zero, which bounds how long it holds the hart: 1 GiB.
 const MAX_CLEARED_SECTORS: u32 = 1 << 21;
+/// What a flush counts for in the pacer's budget.
+const FLUSH_COST: u64 = BUDGET / 64;
 
 /// Why a request failed.
 enum Failure {
@@ -28,11 +31,13 @@ enum Failure {
     Unsupported,
     /// The disk has told the user.
     Host,
+    /// The disk has paused the machine.
+    Paused,
 }
 
 impl From<io::Error> for Failure {
-    fn from(_: io::Error) -> Self {
-        Self::Host
+    fn from(error: io::Error) -> Self {
+        if error.kind() == TRY_AGAIN { Self::Paused } else { Self::Host }
     }
 }
 
@@ -54,21 +59,33 @@ impl State {
 }
 
 pub struct VirtioBlock {
+    drive: Drive,
+    pacer: Pacer,
+}
+
+/// What carries out requests.
+struct Drive {
     state: State,
     disk: Box<dyn Storage>,
     properties: Properties,
     serial: Vec<u8>,
+    /// The work that the present request has taken.
+    cost: u64,
 }
 
 impl VirtioBlock {
     /// The guest sees the first 20 bytes of `serial`.
-    pub fn new(disk: Box<dyn Storage>, serial: &str) -> Self {
+    pub fn new(disk: Box<dyn Storage>, serial: &str, pacer: Pacer) -> Self {
         let (properties, serial) = (disk.properties(), serial.bytes().take(VIRTIO_BLK_ID_BYTES as usize).collect());
-        Self { state: State::new(properties), disk, properties, serial }
+        Self { drive: Drive { state: State::new(properties), disk, properties, serial, cost: 0 }, pacer }
     }
+}
 
+impl Drive {
     /// Carries out a request. All of its writable bytes are written, whatever the outcome.
-    fn serve(&mut self, Chain { reader, writer, .. }: &mut Chain<'_>) -> Result<(), DriverError> {
+    fn serve(&mut self, Chain { reader, writer, .. }: &mut Chain<'_>) -> Result<Served, DriverError> {
+        let written = writer.len();
+        self.cost = (reader.len() + written) as u64;
         let (Some([kind, sector]), 1..) = (reader.get_obj::<[u64; 2]>(), writer.len()) else {
             return Err(DriverError::Malformed("a block request lacks its header or its status byte"));
         };
@@ -79,7 +96,7 @@ impl VirtioBlock {
             VIRTIO_BLK_T_IN => self.read(sector, &answer),
             VIRTIO_BLK_T_OUT => self.change(|device| device.write(sector, reader)),
             VIRTIO_BLK_T_DISCARD | VIRTIO_BLK_T_WRITE_ZEROES => self.change(|device| device.clear(kind, reader)),
-            VIRTIO_BLK_T_FLUSH => self.disk.flush().map_err(Failure::from),
+            VIRTIO_BLK_T_FLUSH => self.flush(),
             VIRTIO_BLK_T_GET_ID => {
                 answer.put(&self.serial);
                 Ok(())
@@ -91,6 +108,7 @@ impl VirtioBlock {
         }
         let status = match outcome {
             Ok(()) => VIRTIO_BLK_S_OK,
+            Err(Failure::Paused) => return Ok(Served::NotYet),
             Err(Failure::Host) => VIRTIO_BLK_S_IOERR,
             Err(Failure::Invalid(mistake)) => {
                 guest_error!("virtio-blk: a request of type {kind} {mistake}");
@@ -102,7 +120,12 @@ impl VirtioBlock {
             }
         };
         writer.put(&[status as u8]);
-        Ok(())
+        Ok(Served::Done { written, cost: self.cost })
+    }
+
+    fn flush(&mut self) -> Result<(), Failure> {
+        self.cost += FLUSH_COST;
+        Ok(self.disk.flush()?)
     }
 
     /// Where `len` bytes from `sector` start on the disk.
@@ -128,7 +151,7 @@ impl VirtioBlock {
             return Err(Failure::Invalid("would change a read-only disk"));
         }
         request(self)?;
-        if self.state.caches_writes() { Ok(()) } else { Ok(self.disk.flush()?) }
+        if self.state.caches_writes() { Ok(()) } else { self.flush() }
     }
 
     fn write(&mut self, sector: u64, data: &Reader<'_>) -> Result<(), Failure> {
@@ -148,6 +171,7 @@ impl VirtioBlock {
         }
         let len = u64::from(num_sectors) * SECTOR_SIZE;
         let offset = self.offset(u64::from(sector_high) << 32 | u64::from(sector_low), len)?;
+        self.cost += len;
         Ok(match kind {
             VIRTIO_BLK_T_DISCARD => self.disk.discard(offset, len),
             _ => self.disk.write_zeroes(offset, len, flags != 0),
@@ -161,7 +185,7 @@ impl VirtioDevice for VirtioBlock {
     }
 
     fn features(&self) -> u64 {
-        FEATURES | if self.properties.read_only { feature_mask(&[VIRTIO_BLK_F_RO]) } else { WRITABLE_FEATURES }
+        FEATURES | if self.drive.properties.read_only { feature_mask(&[VIRTIO_BLK_F_RO]) } else { WRITABLE_FEATURES }
     }
 
     fn queue_count(&self) -> usize {
@@ -170,12 +194,12 @@ impl VirtioDevice for VirtioBlock {
 
     fn config(&self) -> Vec<u8> {
         let mut config = vec![0; offset_of!(virtio_blk_config, max_secure_erase_sectors)];
-        let capacity = self.properties.size / SECTOR_SIZE;
+        let capacity = self.drive.properties.size / SECTOR_SIZE;
         for (offset, len, value) in [
             (offset_of!(virtio_blk_config, capacity), 8, capacity),
             (offset_of!(virtio_blk_config, seg_max), 4, SEG_MAX.into()),
             (offset_of!(virtio_blk_config, blk_size), 4, SECTOR_SIZE),
-            (offset_of!(virtio_blk_config, wce), 1, self.state.caches_writes().into()),
+            (offset_of!(virtio_blk_config, wce), 1, self.drive.state.caches_writes().into()),
             (offset_of!(virtio_blk_config, num_queues), 2, 1),
             (offset_of!(virtio_blk_config, max_discard_sectors), 4, MAX_CLEARED_SECTORS.into()),
             (offset_of!(virtio_blk_config, max_discard_seg), 4, 1),
@@ -191,40 +215,42 @@ impl VirtioDevice for VirtioBlock {
 
     fn write_config(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(&byte) = offset_of!(virtio_blk_config, wce).checked_sub(offset).and_then(|at| bytes.get(at)) {
-            self.state.writeback = byte != 0;
+            self.drive.state.writeback = byte != 0;
         }
     }
 
     fn set_features(&mut self, features: u64) {
-        self.state.driver_flushes = features & feature_mask(&[VIRTIO_BLK_F_FLUSH]) != 0;
+        self.drive.state.driver_flushes = features & feature_mask(&[VIRTIO_BLK_F_FLUSH]) != 0;
     }
 
-    fn notify(&mut self, queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
-        while let Some(mut chain) = queues.pop(queue)? {
-            let written = chain.writer.len();
-            self.serve(&mut chain)?;
-            queues.complete(queue, &chain, written)?;
-        }
-        Ok(())
+    fn notify(&mut self, _queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        self.pacer.run(queues, |chain| self.drive.serve(chain))
+    }
+
+    fn service(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        if self.pacer.is_due() { self.notify(0, queues) } else { Ok(()) }
     }
 
     fn reset(&mut self) {
-        self.state = State::new(self.properties);
+        self.drive.state = State::new(self.drive.properties);
+        self.pacer.reset();
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.disk.settle()
+        self.drive.disk.settle()
     }
 }
 
 impl Stateful for VirtioBlock {
     fn save(&mut self, saver: &mut Saver) -> anyhow::Result<Value> {
-        Ok(state::record([("cache", state::encode(&self.state)?), ("disk", saver.backend(&mut *self.disk)?)]))
+        let Drive { state, disk, .. } = &mut self.drive;
+        Ok(state::record([("cache", state::encode(state)?), ("disk", saver.backend(&mut **disk)?), self.pacer.save()?]))
     }
 
     fn restore(&mut self, value: &Value, loader: &Loader) -> anyhow::Result<()> {
-        self.state = state::get(value, "cache")?;
-        loader.backend(&mut *self.disk, state::field(value, "disk")?)
+        self.drive.state = state::get(value, "cache")?;
+        self.pacer.restore(value)?;
+        loader.backend(&mut *self.drive.disk, state::field(value, "disk")?)
     }
 }
 

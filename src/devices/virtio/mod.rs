@@ -2,6 +2,7 @@
 //!
 //! A device sees only [`Queues`], so it works unchanged over any transport. It serves requests at once, on the thread
 //! of the hart that notifies it, and holds no chain from one call to the next: no request is ever in flight.
+//! What must wait stays in the queue.
 
 mod block;
 mod chain;
@@ -10,6 +11,7 @@ mod console;
 mod driver;
 mod mmio;
 mod net;
+mod pacer;
 mod pci;
 mod queue;
 mod rng;
@@ -25,6 +27,7 @@ pub use chain::{Buffers, Chain, GuestSlice, Reader, Writer};
 pub use console::{PortIdentity, VirtioConsole};
 pub use mmio::{MmioVersion, VirtioMmio};
 pub use net::{NetFeatures, VirtioNet};
+pub use pacer::Pacer;
 pub use pci::{PciMode, VirtioPci};
 pub use queue::{DriverError, MAX_QUEUE_SIZE, Queues};
 pub use rng::VirtioRng;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::{Gate, Question};
-use crate::block::{Buffer, Properties, Storage};
+use crate::block::{Buffer, Properties, Storage, TRY_AGAIN};
 use crate::bus::{PhysAddr, Ram};
 use crate::cpu::Hart;
 use crate::host::Waker;
@@ -110,8 +110,13 @@ fn append(bytes: &mut Vec<u8>, buffer: Buffer) {
     buffer.copy_to(&mut bytes[start..]);
 }
 
-fn failed() -> io::Error {
-    io::Error::other("it failed when it was recorded")
+/// Whether a disk's failure reaches the guest. Otherwise the device tries again.
+fn is_final(error: &io::Error) -> bool {
+    error.kind() != TRY_AGAIN
+}
+
+fn failed(is_final: bool) -> io::Error {
+    if is_final { io::Error::other("it failed when it was recorded") } else { TRY_AGAIN.into() }
 }
 
 impl<B: Stateful + ?Sized, F> Stateful for Taped<B, F> {
@@ -129,9 +134,9 @@ impl Taped<dyn Storage, Properties> {
         let mut outcome = Ok(());
         let failure = self.gate.ask(Question::DiskChange, || {
             outcome = change(self.backend.as_deref_mut()?);
-            outcome.is_err().then_some(true)
+            outcome.as_ref().err().map(is_final)
         });
-        outcome.and(failure.map_or(Ok(()), |_| Err(failed())))
+        outcome.and(failure.map_or(Ok(()), |is_final| Err(failed(is_final))))
     }
 }
 
@@ -140,20 +145,20 @@ impl Storage for Taped<dyn Storage, Properties> {
         self.facts
     }
 
-    /// The answer is the data, or nothing after a failure.
+    /// The answer is the data, or after a failure one byte that tells whether it was final.
     fn read(&mut self, offset: u64, buffer: Buffer) -> io::Result<()> {
         let Some(disk) = &mut self.backend else {
-            let understand = |data: &[u8]| match data.len() as u64 {
-                len if len == buffer.len() => {
-                    buffer.copy_from(data);
-                    Some(true)
-                }
-                len => (len == 0).then_some(false),
+            let understand = |data: &[u8]| match *data {
+                [is_final] => Some(Err(failed(is_final != 0))),
+                _ => (data.len() as u64 == buffer.len()).then(|| buffer.copy_from(data)).map(Ok),
             };
-            return if self.gate.recall(Question::DiskRead, understand) == Some(true) { Ok(()) } else { Err(failed()) };
+            return self.gate.recall(Question::DiskRead, understand).unwrap_or_else(|| Err(failed(true)));
         };
         let outcome = disk.read(offset, buffer);
-        self.gate.note(Question::DiskRead, |bytes| outcome.iter().for_each(|()| append(bytes, buffer)));
+        self.gate.note(Question::DiskRead, |bytes| match &outcome {
+            Ok(()) => append(bytes, buffer),
+            Err(error) => bytes.push(is_final(error).into()),
+        });
         outcome
     }
 

@@ -27,7 +27,7 @@ fn start(version: usize, options: DiskOptions) -> Driver {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, contents(0..SECTORS)).unwrap();
     let disk = Disk::open(&DiskOptions { path: file.path().into(), ..options }).unwrap();
-    Driver::start(VirtioBlock::new(Box::new(disk), "disk-7"), VERSIONS[version], ALL_FEATURES)
+    Driver::start(VirtioBlock::new(Box::new(disk), "disk-7", Pacer::counted().0), VERSIONS[version], ALL_FEATURES)
 }
 
 fn header(kind: u32, sector: u64) -> Vec<u8> {
@@ -57,17 +57,21 @@ fn fetch(driver: &mut Driver, kind: u32, sector: u64, len: usize) -> (Vec<u8>, u
 struct Notebook {
     calls: Arc<Mutex<Vec<String>>>,
     write_through: bool,
-    broken: bool,
+    failure: Arc<Mutex<Option<io::ErrorKind>>>,
 }
 
 impl Notebook {
     fn start(&self, features: u64) -> Driver {
-        Driver::start(VirtioBlock::new(Box::new(self.clone()), &"x".repeat(30)), VERSIONS[1], features)
+        self.start_paced(features, Pacer::counted().0)
+    }
+
+    fn start_paced(&self, features: u64, pacer: Pacer) -> Driver {
+        Driver::start(VirtioBlock::new(Box::new(self.clone()), &"x".repeat(30), pacer), VERSIONS[1], features)
     }
 
     fn note(&self, call: impl Into<String>) -> io::Result<()> {
         self.calls.lock().push(call.into());
-        if self.broken { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        self.failure.lock().map_or(Ok(()), |kind| Err(kind.into()))
     }
 
     fn take(&self) -> String {
@@ -235,11 +239,51 @@ fn discard_zero_and_flush_reach_the_disk() {
 
 #[test]
 fn a_host_error_reaches_the_guest() {
-    let mut driver = Notebook { broken: true, ..Default::default() }.start(ALL_FEATURES);
+    let mut driver = Notebook { failure: Arc::new(Some(io::ErrorKind::StorageFull).into()), ..Default::default() }
+        .start(ALL_FEATURES);
     assert_eq!(fetch(&mut driver, VIRTIO_BLK_T_IN, 0, 512).1, IOERR);
     assert_eq!(send(&mut driver, VIRTIO_BLK_T_OUT, 0, &[1; 512]), IOERR);
     assert_eq!(send(&mut driver, VIRTIO_BLK_T_FLUSH, 0, &[]), IOERR);
     assert!(driver.mmio.flush().is_err() && !driver.needs_reset());
+}
+
+#[test]
+fn a_request_that_paused_the_machine_is_made_again_and_keeps_its_place() {
+    let (disk, (pacer, clock)) = (Notebook::default(), Pacer::counted());
+    let mut driver = disk.start_paced(ALL_FEATURES, pacer);
+    *disk.failure.lock() = Some(TRY_AGAIN);
+    driver.add(0, &[Readable(&header(VIRTIO_BLK_T_OUT, 0)), Readable(&[1; 512]), Writable(1)]);
+    driver.add(0, &[Readable(&header(VIRTIO_BLK_T_FLUSH, 0)), Writable(1)]);
+    driver.notify(0);
+    driver.service();
+    assert!(driver.take_used(0).is_none() && !driver.take_interrupt());
+    *disk.failure.lock() = None;
+    clock.set_nanos(clock.next_deadline());
+    driver.service();
+    assert_eq!([(); 2].map(|()| driver.take_used(0).unwrap().bytes), [[OK]; 2]);
+    assert_eq!((disk.take(), driver.take_interrupt()), ("write, write, flush".into(), true));
+}
+
+#[test]
+fn a_queue_of_long_requests_is_served_a_little_at_a_time() {
+    let huge = At { address: RAM_BASE, len: 8 << 20, writable: false };
+    let segment = segment(0, MAX_CLEARED_SECTORS, 0);
+    for (kind, data, at_once) in [
+        (VIRTIO_BLK_T_OUT, huge, 8),
+        (VIRTIO_BLK_T_WRITE_ZEROES, Readable(&segment), 1),
+        (VIRTIO_BLK_T_FLUSH, Readable(&[]), 64),
+    ] {
+        let (pacer, clock) = Pacer::counted();
+        let mut driver = Notebook::default().start_paced(ALL_FEATURES, pacer);
+        (0..128).for_each(|_| _ = driver.add(0, &[Readable(&header(kind, 0)), data, Writable(1)]));
+        driver.notify(0);
+        for _ in 0..128 / at_once {
+            assert_eq!(std::iter::from_fn(|| driver.take_used(0)).count(), at_once);
+            clock.set_nanos(clock.next_deadline());
+            driver.service();
+        }
+        assert_eq!(clock.next_deadline(), u64::MAX);
+    }
 }
 
 /// Cuts `0..len` at these points, where they fall inside.
