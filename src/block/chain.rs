@@ -89,17 +89,19 @@ impl Link {
             marks: Vec::new(),
         };
         let file = Box::new(HostFile::new(file, options.cache != Cache::Unsafe));
-        if !options.no_locking {
-            file.claim(writable)?;
-        }
         if file.len()? == 0 {
             return Err(io::Error::other("it is empty; give it a size with `truncate` or `qemu-img create`"));
         }
-        let header = match format.map_or_else(|| probe(&*file), Ok)? {
+        let (probed, format) = (format.is_none(), format.map_or_else(|| probe(&*file), Ok)?);
+        if !options.no_locking {
+            // Nothing that has tables in memory, or lies below another layer, can bear a second writer.
+            file.claim(writable, options.shared && format == Format::Raw && above.is_empty() && !options.snapshot)?;
+        }
+        let header = match format {
             Format::Raw => None,
             Format::Qcow2 => Some(Header::read(&*file)?),
         };
-        Ok(Self { path, identity, file, dependency, probed: format.is_none(), header })
+        Ok(Self { path, identity, file, dependency, probed, header })
     }
 
     fn into_image(

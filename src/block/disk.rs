@@ -55,6 +55,9 @@ pub struct DiskOptions {
     pub cache: Cache,
     /// Neither takes nor respects image locks.
     pub no_locking: bool,
+    /// Lets others who say the same write to a raw image.
+    #[serde(default)]
+    pub shared: bool,
     #[serde(default)]
     pub on_error: ErrorPolicy,
 }

@@ -59,8 +59,8 @@ impl HostFile {
     }
 
     /// Locks the image for as long as this lives.
-    pub fn claim(&self, writable: bool) -> io::Result<()> {
-        lock::claim(&self.file, writable)
+    pub fn claim(&self, writable: bool, shared: bool) -> io::Result<()> {
+        lock::claim(&self.file, writable, shared)
     }
 
     /// Returns false if the file system, or a device with larger sectors, cannot do this.

@@ -16,8 +16,9 @@ const WRITE: u16 = 1;
 const RESIZE: u16 = 3;
 
 /// Claims the image until `file` is unlocked or closed: for one writer, or for any number of readers.
-pub fn claim(file: &File, writable: bool) -> io::Result<()> {
-    let reason = match conflicts(file, writable) {
+/// Those who say `shared` also put up with each other's writes.
+pub fn claim(file: &File, writable: bool, shared: bool) -> io::Result<()> {
+    let reason = match conflicts(file, writable, shared) {
         Ok(false) => return Ok(()),
         Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
             format!("cannot lock it: {error}; if its file system has no locks, add file.locking=off")
@@ -28,10 +29,15 @@ pub fn claim(file: &File, writable: bool) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::ResourceBusy, reason))
 }
 
-fn conflicts(file: &File, writable: bool) -> io::Result<bool> {
-    let used: &[u16] = if writable { &[READ, WRITE, RESIZE] } else { &[READ] };
+fn conflicts(file: &File, writable: bool, shared: bool) -> io::Result<bool> {
+    let used: &[u16] = match (writable, shared) {
+        (false, _) => &[READ],
+        (true, true) => &[READ, WRITE],
+        (true, false) => &[READ, WRITE, RESIZE],
+    };
+    let forbidden: &[u16] = if shared { &[RESIZE] } else { &[WRITE, RESIZE] };
     let uses = used.iter().map(|way| (USES + way, FORBIDS + way));
-    let claims = uses.chain([WRITE, RESIZE].map(|way| (FORBIDS + way, USES + way)));
+    let claims = uses.chain(forbidden.iter().map(|way| (FORBIDS + way, USES + way)));
     for (ours, _) in claims.clone() {
         share_byte(file, ours)?;
     }

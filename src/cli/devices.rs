@@ -276,7 +276,7 @@ impl Devices {
             let kind = match frontend {
                 Frontend::Block { drive, serial, write_cache, shared, on_error } => {
                     let mut disk = self.drives.take(&drive)?;
-                    disk.no_locking |= shared;
+                    disk.shared = shared;
                     on_error.apply(&mut disk);
                     disk.cache = match (write_cache, disk.cache) {
                         (Some(false), Cache::WriteBack) => Cache::WriteThrough,

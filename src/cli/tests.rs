@@ -164,6 +164,7 @@ fn drives() {
         discard: true,
         cache: Cache::Unsafe,
         no_locking: true,
+        shared: false,
         on_error: ErrorPolicy { read: OnError::Stop, write: OnError::Ignore },
     };
     assert_eq!(disks, [expected, plain_disk("z")]);

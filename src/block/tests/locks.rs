@@ -59,3 +59,13 @@ fn an_image_has_one_writer_or_many_readers() {
     assert_refused(&folder.options("base"), "locked");
     assert_refused(&snapshot, "base: it is locked");
 }
+
+#[test]
+fn only_a_raw_image_is_shared_and_only_by_those_who_agree() {
+    let folder = images();
+    let shared = |name| DiskOptions { shared: true, ..folder.options(name) };
+    let _writers = ["raw", "raw", "top"].map(|name| Disk::open(&shared(name)).unwrap());
+    assert_refused(&folder.options("raw"), "locked");
+    assert_refused(&DiskOptions { snapshot: true, ..shared("raw") }, "locked");
+    assert_refused(&shared("top"), "locked");
+}

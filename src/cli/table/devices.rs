@@ -16,7 +16,7 @@ pub const DEVICES: &[Flag] = &[
         ("drive=ID", "Block: its `-drive` or `-blockdev`."),
         ("serial=TEXT", "Block: its serial number."),
         ("write-cache=on|off|auto", "Block: `off` makes each write durable, unless the guest turns the cache on."),
-        ("share-rw=on|off", "Block: `on` neither takes nor respects image locks."),
+        ("share-rw=on|off", "Block: `on` lets others with this setting write to its raw image."),
         ("netdev=ID", "Net: its `-netdev`."),
         ("mac=ADDRESS", "Net: by default these count up from 52:54:00:12:34:56."),
         ("csum=, host_tso4=, guest_csum=, guest_tso4=, mrg_rxbuf=, status=on|off", "Net: offer this feature."),

@@ -31,7 +31,7 @@ fn spellings_of_one_disk() {
     let wanted = disks("-drive file=x,format=qcow2,readonly=on,cache=unsafe,file.locking=off");
     for line in [
         "-drive driver=qcow2,file.filename=x,media=cdrom,index=1,cache.no-flush=on,file.locking=off",
-        "-drive file=x,if=none,format=qcow2,read-only,cache=unsafe -device virtio-blk,drive=none0,share-rw=on",
+        "-drive file=x,if=none,format=qcow2,read-only,cache=unsafe,file.locking=off -device virtio-blk,drive=none0",
         "-blockdev qcow2,node-name=a,file.driver=file,file.filename=x,read-only=on,cache.no-flush=on,file.locking=off
          -device virtio-blk,drive=a,scsi=off -snapshot",
         "-blockdev file,node-name=f,filename=x,read-only=on,locking=off,cache.no-flush=on
