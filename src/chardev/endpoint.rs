@@ -17,6 +17,7 @@ use rustix::termios::{self, ControlModes, OptionalActions};
 
 use super::sink::Sink;
 use super::{CharKind, OutputFile, pty, socket};
+use crate::host::output::{self, Output};
 use crate::host::terminal::RawMode;
 
 /// A peer.
@@ -60,14 +61,17 @@ impl Endpoint {
                 let (source, sink) = match (end("in"), end("out")) {
                     (Ok(source), Ok(sink)) => (source, sink),
                     _ => {
-                        let both = open(path, OFlags::RDWR).context("make PATH.in and PATH.out with mkfifo")?;
+                        let advice = "make PATH.in and PATH.out with mkfifo";
+                        ensure!(!path.is_file(), "{} is not a pipe; {advice}", path.display());
+                        let both = open(path, OFlags::RDWR).context(advice)?;
                         (both.try_clone()?, both)
                     }
                 };
                 Self::fixed("pipe", Some(source), Some(Sink::stream(sink)))
             }
             CharKind::Serial(path) => {
-                let device = open(path, OFlags::RDWR)?;
+                // It may lead to a file, as `/dev/stdout` does after `>>log`.
+                let device = open(path, OFlags::RDWR | OFlags::APPEND)?;
                 let is_terminal = make_raw(&device).is_ok();
                 // Reading something like `/dev/stdout` would take back what was written.
                 let source = is_terminal.then(|| device.try_clone()).transpose()?;
@@ -101,7 +105,10 @@ impl Endpoint {
 
 impl OutputFile {
     pub(super) fn create(&self) -> Result<Sink> {
-        let file = File::options().create(true).write(true).append(self.append).truncate(!self.append).open(&self.path);
+        let file = match self.append {
+            true => output::open(&self.path, File::options().create(true).append(true)),
+            false => Output::create(&self.path).and_then(Output::into_file),
+        };
         Ok(Sink::stream(file.with_context(|| self.path.display().to_string())?))
     }
 }

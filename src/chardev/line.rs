@@ -16,6 +16,9 @@ use super::sink::Sink;
 use super::{Input, Mux, Role, telnet};
 use crate::host::{self, quit, terminal};
 
+const NO_COMMIT: &str =
+    "\r\nhartwell: nothing was saved: -snapshot's writes never reach an image; the monitor's savevm keeps them\r\n";
+
 pub struct Line {
     pub output: Arc<Output>,
     mux: Option<Mux>,
@@ -164,6 +167,7 @@ impl Line {
             match action {
                 Action::Send(input) => events.push(Event::Input(input)),
                 Action::Help => self.output.offer(&mux.help()),
+                Action::Commit => self.output.offer(NO_COMMIT),
                 Action::Timestamps => self.output.toggle_timestamps(),
                 Action::Switch if send(std::mem::take(&mut events)).is_some() => {
                     self.queues.lock().rotate_left(1);

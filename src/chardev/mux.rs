@@ -12,6 +12,8 @@ pub enum Action {
     Send(Input),
     Help,
     Quit,
+    /// In QEMU it writes `-snapshot`'s changes to the images. Nobody may be left to believe that it has.
+    Commit,
     Timestamps,
     Switch,
 }
@@ -38,6 +40,7 @@ impl Mux {
         let Input::Byte(byte) = input else { return Some(Action::Send(input)) };
         match (std::mem::take(escaped), byte == self.escape) {
             (false, false) | (true, true) => Some(Action::Send(input)),
+            (true, false) if byte == b's' => Some(Action::Commit),
             (true, false) => Some(COMMANDS.iter().find(|(keys, ..)| keys.contains(&byte))?.1),
             (false, true) => {
                 *escaped = true;

@@ -169,10 +169,11 @@ fn escape_keys_break_stamp_and_help() {
     rig.stream.write(b"b\nc");
     rig.press(b"\x01t");
     rig.stream.write(b"\nd");
-    rig.press(b"\x01h");
+    rig.press(b"\x01h\x01s");
     drop(rig.line);
     let seen = io::read_to_string(rig.screen).unwrap();
     assert!(seen.starts_with("ab\n[00:00:00.") && seen.contains("] c\nd\r\nC-a h    print this help"), "{seen}");
+    assert!(seen.contains("hartwell: nothing was saved"), "{seen}");
 }
 
 #[test]
@@ -212,12 +213,7 @@ fn a_ring_keeps_the_last_bytes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    })]
+    #![proptest_config(crate::host::seeded(32))]
 
     #[test]
     fn any_bytes_pass_over_telnet_among_commands(text in proptest::collection::vec(prop_oneof![240..=255u8, any::<u8>()], 0..50)) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::syntax::size;
+use super::machine::ram_size;
 use super::{Invocation, parse};
 use crate::exec::{self, Unrunnable};
 use crate::gdb::{self, Server};
@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     strace: bool,
     /// Record the run, for `hartwell replay FILE -gdb tcp::PORT,process=NAME`
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "gdb")]
     record: Option<PathBuf>,
     /// Share this folder too, besides the current one
     #[arg(long, value_name = "DIR")]
@@ -54,7 +54,7 @@ pub fn run(arguments: Arguments) -> u8 {
 }
 
 fn execute(Arguments { image, gdb, strace, record, share, memory, smp, command }: Arguments) -> Result<u8> {
-    let memory = size(&memory, 1 << 20).with_context(|| format!("--memory {}", memory.display()))?;
+    let memory = ram_size(&memory).with_context(|| format!("--memory {}", memory.display()))?;
     exec::run(&exec::Options { image, memory, harts: smp, shares: share, record, command }, |control, name| {
         let linux = Linux::new(control.with(|machine| machine.board().ram.clone())?, None)?;
         let sink = |line: &str| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());

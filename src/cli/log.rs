@@ -1,7 +1,6 @@
 //! Where `tracing` events go: warnings and errors to standard error, and what `-d` selects to the `-D` file.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::path::PathBuf;
 use std::{fmt, io};
 
@@ -16,6 +15,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::options::Options;
 use super::syntax::{number, one_of, text};
+use crate::host::output::Output;
 
 /// Each item of `-d`, with its help.
 pub const ITEMS: &[(&str, &str)] = &[
@@ -76,7 +76,10 @@ impl Log {
     /// Makes this the log of the process.
     pub fn install(&self) -> Result<()> {
         let file = match &self.file {
-            Some(path) => BoxMakeWriter::new(File::create(path).with_context(|| format!("-D {}", path.display()))?),
+            Some(path) => {
+                let file = Output::create(path).with_context(|| format!("-D {}", path.display()))?;
+                BoxMakeWriter::new(move || file.clone())
+            }
             None => BoxMakeWriter::new(io::stderr),
         };
         // `Targets` matches by prefix, and would take `cpu_reset` for a part of `cpu`.

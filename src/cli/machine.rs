@@ -38,12 +38,16 @@ pub fn machine(options: &mut Options, list: &mut Properties) -> Result<()> {
 pub fn memory(options: &mut Options, list: &mut Properties) -> Result<()> {
     list.take("slots", number)?;
     list.take("maxmem", |value| size(value, 1))?;
-    // QEMU takes 0 for the default, and rounds up to 8 KiB.
-    options.launch.config.memory = match list.require("size", |value| size(value, 1 << 20))? {
+    options.launch.config.memory = list.require("size", ram_size)?;
+    Ok(())
+}
+
+/// QEMU takes 0 for the default, and rounds up to 8 KiB.
+pub fn ram_size(value: &OsStr) -> Result<u64> {
+    Ok(match size(value, 1 << 20)? {
         0 => Config::default().memory,
         bytes => bytes.checked_next_multiple_of(8192).unwrap_or(bytes),
-    };
-    Ok(())
+    })
 }
 
 pub fn bios(options: &mut Options, value: &OsStr) -> Result<()> {

@@ -6,7 +6,7 @@ use super::console::Console;
 use super::options::Options;
 use super::syntax::{Properties, number, text};
 use crate::devices::virtio::PortIdentity;
-use crate::machine::{SerialBus, SerialPort};
+use crate::machine::{Config, SerialBus, SerialPort};
 
 #[derive(Default)]
 pub struct Ports {
@@ -42,6 +42,7 @@ impl Ports {
     /// Adds the bus of a virtio-serial device, and returns its index.
     pub fn add_bus(&mut self, id: Option<&str>, list: &mut Properties) -> Result<usize> {
         let max_ports = list.take("max_ports", number)?.unwrap_or(31).try_into().unwrap_or(u32::MAX);
+        ensure!(Config::PORTS.contains(&max_ports), "max_ports must be from 1 to 511");
         let index = self.buses.len();
         let name = id.map_or_else(|| format!("virtio-serial-bus.{index}"), |id| format!("{id}.0"));
         self.buses.push((name, SerialBus { max_ports, ports: Vec::new() }));

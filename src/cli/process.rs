@@ -11,6 +11,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use super::options::Options;
 use super::syntax::{Properties, text};
 use crate::host::daemon::Daemon;
+use crate::host::output;
 use crate::host::temporary::Temporary;
 
 #[derive(Debug, Default)]
@@ -65,7 +66,8 @@ impl Started {
 
 /// The lock is the kind that QEMU takes, and lasts as long as the file is open.
 fn claim(path: &Path) -> Result<(Option<Temporary>, File)> {
-    let mut file = File::options().create(true).write(true).truncate(false).open(path)?;
+    output::require_kind(path, "a PID file", |start| start.trim_ascii().iter().all(u8::is_ascii_digit))?;
+    let mut file = output::open(path, File::options().create(true).write(true).truncate(false))?;
     let is_regular = file.metadata()?.is_file();
     if is_regular {
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).ok().context("another running process has it")?;

@@ -1,24 +1,24 @@
 //! Runs a machine until it powers off or a signal ends it.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::Launch;
 use super::log::STRACE;
+use crate::block;
+use crate::chardev::CharKind;
 use crate::commands::Session;
 use crate::formats::debug::DebugFile;
 use crate::gdb::Server;
 use crate::hang::{Names, Watchdog};
+use crate::host::output::{self, Output};
 use crate::host::quit;
 use crate::inspect::{Linux, Profiler, Strace};
-use crate::machine::{self, Control, Firmware, Machine, Snapshot, Stopped};
+use crate::machine::{self, Control, Firmware, Machine, PathUse, Snapshot, Stopped, VirtioKind};
 use crate::monitor::Monitors;
-
-/// How long the machine has to stop before a further signal ends it at once. `timeout` sends each signal twice.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the exit status.
 pub fn run(
@@ -37,11 +37,13 @@ pub fn run(
         ..
     }: &Launch,
 ) -> Result<u8> {
+    output::hold(inputs(launch));
     log.install()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(path) = dump_dtb {
         let tree = machine::device_tree(config)?;
-        return std::fs::write(path, tree).map(|()| 0).with_context(|| format!("dumpdtb={}", path.display()));
+        let written = Output::create(path).and_then(|mut file| file.write_all(&tree)).and_then(|()| output::release());
+        return written.map(|()| 0).with_context(|| format!("dumpdtb={}", path.display()));
     }
     ensure!(
         config.firmware != Firmware::None || config.start_paused || loadvm.is_some() || !launch.has_nothing_to_boot(),
@@ -62,33 +64,52 @@ pub fn run(
     let sink = |line: &str| tracing::info!(target: STRACE, "{line}");
     let start = |name| control.with(|machine| Strace::start(&linux, machine, name, Box::new(sink)));
     let _strace = strace.as_deref().map(start).transpose()?.transpose().context("-strace: cannot start a thread")?;
-    let vmlinux = vmlinux.clone();
+    // A pipe has been read by now.
+    let vmlinux = vmlinux.clone().filter(|path| path.is_file());
     let names = move |machine: &Stopped| {
         Names::new(machine, vmlinux.iter().filter_map(|path| DebugFile::open(path).ok()).map(Arc::new))
     };
     let _watchdog = control.with(|machine| Watchdog::start(machine, names))?.context("cannot start a thread")?;
-    launch.record.as_deref().map(|path| control.with(|machine| machine.record(path))).transpose()?.transpose()?;
     let start = |options| control.with(|machine| Profiler::start(&linux, machine, options));
     let profiler = launch.profile.as_ref().map(start).transpose()?.transpose()?;
     let _monitors = Monitors::start(monitors, &machine, &Session::new(control.clone(), linux.clone()))?;
     let _gdb = gdb.as_ref().map(|gdb| Server::start(gdb, control.clone(), linux)).transpose().context("-gdb")?;
+    // These come last, because they replace files.
+    launch.record.as_deref().map(|path| control.with(|machine| machine.record(path))).transpose()?.transpose()?;
+    output::release()?;
     process.ready()?;
     let status = machine.run();
     profiler.map(Profiler::finish).transpose().and(status)
 }
 
+/// The files that no output may replace.
+fn inputs(Launch { config, vmlinux, loadvm, replay, profile, .. }: &Launch) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = [vmlinux, loadvm, replay].into_iter().flatten().cloned().collect();
+    paths.extend(profile.iter().flat_map(|profile| profile.symbols.clone()));
+    for (path, how) in config.clone().paths_mut() {
+        paths.extend((how != PathUse::Created).then(|| path.clone()));
+    }
+    for device in &config.devices {
+        if let VirtioKind::Block { disk, .. } = &device.kind {
+            // A disk that does not open is reported when the machine is built.
+            paths.extend(block::files(disk).unwrap_or_default());
+        }
+    }
+    for chardev in &config.chardevs {
+        if let CharKind::File { input, .. } = &chardev.kind {
+            paths.extend(input.clone());
+        }
+    }
+    paths
+}
+
 /// SIGINT, SIGTERM and SIGHUP ask the machine to quit, which flushes its disks.
 fn handle_signals(control: Arc<OnceLock<Control>>) -> Result<()> {
-    let asked = OnceLock::new();
-    let stop = move || match (control.get(), asked.get()) {
-        (Some(control), None) => {
-            asked.get_or_init(Instant::now);
-            let _ = writeln!(std::io::stderr(), "hartwell: terminating on a signal");
-            control.quit();
-        }
-        (Some(_), Some(since)) if since.elapsed() < PATIENCE => {}
-        // Start-up may be waiting for a pipe, or the end for a disk that never answers. `exit` restores the terminal.
-        _ => std::process::exit(1),
+    let stop = move || {
+        // Start-up may be waiting for a pipe.
+        let Some(control) = control.get() else { std::process::exit(1) };
+        let _ = writeln!(std::io::stderr(), "hartwell: terminating on a signal");
+        control.quit();
     };
     quit::on_signal(stop).context("cannot handle signals")
 }

@@ -84,8 +84,12 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
         // Unlike `error.exit()`, this gives a mistake the status that it has among QEMU's flags.
         Err(error) => {
             let _ = error.print();
-            // To `test`, status 1 means that a test has failed.
-            let mistake = if arguments[0] == "test" { crate::script::MISUSED } else { 1 };
+            // Status 1 may mean that a test or the program has failed.
+            let mistake = match arguments[0].to_str() {
+                Some("test") => crate::script::MISUSED,
+                Some("exec") => exec::FAILURE,
+                _ => 1,
+            };
             Ok(if error.use_stderr() { mistake } else { 0 })
         }
     }

@@ -114,11 +114,13 @@ const MACHINE: &[Flag] = &[
         ("priv_spec=v1.12.0|v1.13.0, vlen=N, elen=N, vext_spec=TEXT", "No effect."),
         ("cbom_blocksize=64, cbop_blocksize=64, cboz_blocksize=64", "No effect."),
     ]),
-    flag(&["smp"], "N[,…]", List(smp::smp), "The number of harts, each on a host thread.").with(&[
-        ("[cpus=]N", "From 1 to 64. Default: `maxcpus`, or else the topology's product."),
-        ("maxcpus=, sockets=, cores=, threads=N", "Must agree with each other. The guest sees one flat cluster."),
-        ("drawers=1, books=1, dies=1, clusters=1, modules=1", "No effect."),
-    ]),
+    flag(&["smp"], "N[,…]", List(smp::smp), "The number of harts. They run on as many host cores as there are.").with(
+        &[
+            ("[cpus=]N", "From 1 to 64. Default: `maxcpus`, or else the topology's product."),
+            ("maxcpus=, sockets=, cores=, threads=N", "Must agree with each other. The guest sees one flat cluster."),
+            ("drawers=1, books=1, dies=1, clusters=1, modules=1", "No effect."),
+        ],
+    ),
     flag(&["m"], "SIZE", List(machine::memory), "The size of RAM.").with(&[
         ("[size=]SIZE", "From 1M to 1T, in MiB without a suffix. Default 128M."),
         ("slots=N, maxmem=SIZE", "No effect."),
@@ -130,7 +132,7 @@ const MACHINE: &[Flag] = &[
         ("tb-size=MIB", "The limit on compiled code, from 1 to 1024. Default 256."),
         ("stats=on|off", "Print the compiler's counters at exit."),
         ("one-insn-per-tb=on|off", "As `-singlestep`."),
-        ("thread=multi|single, split-wx=on|off", "No effect: each hart has a thread."),
+        ("thread=multi|single, split-wx=on|off", "No effect: only `-icount` runs the harts in turn."),
     ]),
     flag(&["nodefaults"], "", Switch(|o| o.console.no_defaults = true), "Connect no UART or monitor unless told to."),
     flag(&["rtc"], "PROPERTY[,…]", List(switches::rtc), "The real-time clock.").with(&[

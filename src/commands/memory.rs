@@ -1,5 +1,6 @@
 //! Commands that show memory and write it to files. They read RAM and ROM only, so they disturb no device.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -7,9 +8,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Call, Command, core_file};
-use crate::bus::{PAGE_SIZE, VirtAddr};
+use crate::bus::{CHUNK_SIZE, PAGE_SIZE, VirtAddr};
 use crate::cpu::AddressSpace;
+use crate::host::output;
 use crate::machine::disassemble_at;
+use crate::state::is_zeros;
 
 const MAX_COUNT: u64 = 1 << 20;
 const CHUNK: u64 = 1 << 20;
@@ -140,29 +143,38 @@ fn save(call: &mut Call, is_virtual: bool) -> Result<()> {
     if let Some(address) = pages.find(|&address| space.read(VirtAddr(address), &mut [0]) == 0) {
         bail!("there is no RAM or ROM at {address:#x}");
     }
-    write_file(name, &[], space, start, len)
+    write_file(name, &[], space, start, len, |_| true)
 }
 
 fn dump(call: &mut Call) -> Result<()> {
     let (ram, name) = (&call.machine.board().ram, call.arguments[0]);
     ensure!(!name.starts_with('-'), "{name} is not supported; the dump is always ELF, with physical addresses");
     let header = core_file::header(call.machine.harts(), ram.base().0, ram.size());
-    write_file(name, &header, space(call, false), ram.base().0, ram.size())
+    let used: BTreeSet<_> = ram.chunks_in_use().map(|chunk| (chunk * CHUNK_SIZE) as u64 / CHUNK).collect();
+    write_file(name, &header, space(call, false), ram.base().0, ram.size(), |offset| used.contains(&(offset / CHUNK)))
 }
 
-/// Runs of zeros become holes in a regular file.
-fn write_file(name: &str, header: &[u8], space: AddressSpace<'_>, start: u64, len: u64) -> Result<()> {
+/// Runs of zeros become holes in a regular file. The chunk at an offset has only zeros, unless it `is_used`.
+fn write_file(
+    name: &str,
+    header: &[u8],
+    space: AddressSpace<'_>,
+    start: u64,
+    len: u64,
+    is_used: impl Fn(u64) -> bool,
+) -> Result<()> {
     let write = || {
         // A guest's memory holds its secrets.
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(name)?;
+        let mut file =
+            output::open(name.as_ref(), File::options().write(true).create(true).truncate(true).mode(0o600))?;
         let (is_regular, mut buffer) = (file.metadata()?.is_file(), vec![0; CHUNK as usize]);
         file.write_all(header)?;
-        for offset in (0..len).step_by(CHUNK as usize) {
+        for offset in (0..len).step_by(CHUNK as usize).filter(|&offset| !is_regular || is_used(offset)) {
             let piece = &mut buffer[..CHUNK.min(len - offset) as usize];
             space.read(VirtAddr(start.wrapping_add(offset)), piece);
             if !is_regular {
                 file.write_all(piece)?;
-            } else if piece.iter().fold(0, |bits, byte| bits | byte) != 0 {
+            } else if !is_zeros(piece) {
                 file.write_all_at(piece, header.len() as u64 + offset)?;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Call, Command};
 use crate::machine::Snapshot;
@@ -27,7 +27,8 @@ fn delete(call: &mut Call) -> Result<()> {
 }
 
 fn list(call: &mut Call) -> Result<()> {
-    let folder = std::fs::read_dir(call.arguments.first().unwrap_or(&"."))?;
+    let name = *call.arguments.first().unwrap_or(&".");
+    let folder = std::fs::read_dir(name).with_context(|| name.to_owned())?;
     let mut files: Vec<_> = folder.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     files.sort();
     for (path, snapshot) in files.iter().filter_map(|path| Some((path, Snapshot::open(path).ok()?))) {

@@ -9,6 +9,7 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 
 use super::Error;
+use crate::host::fifo;
 
 /// The most that is taken from a pipe or unpacked from gzip, however large RAM is.
 pub const STREAM_LIMIT: u64 = 1 << 30;
@@ -63,7 +64,8 @@ impl Blob {
         match &self.0 {
             Store::Memory(bytes) => Ok(bytes[range.start as usize..range.end as usize].to_vec()),
             Store::File { file, .. } => {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
+                let bytes = bytemuck::try_zeroed_vec((range.end - range.start) as usize);
+                let mut bytes = bytes.map_err(|()| io::Error::from(io::ErrorKind::OutOfMemory))?;
                 file.read_exact_at(&mut bytes, range.start)?;
                 Ok(bytes)
             }
@@ -73,7 +75,7 @@ impl Blob {
     /// A regular file is used in place, so it can still change: [`Self::copy`] what is to be kept.
     /// `limit` bounds only the others, which must be read to their end to learn their size.
     pub(super) fn open(path: &Path, limit: u64) -> Result<Self, Error> {
-        let file = File::open(path)?;
+        let file = fifo::open(path, File::options().read(true))?;
         let metadata = file.metadata()?;
         if metadata.is_file() {
             Ok(Self(Store::File { file, len: metadata.len() }))

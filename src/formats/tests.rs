@@ -1,7 +1,6 @@
 use std::io::Write;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -157,7 +156,7 @@ fn edgy_number() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::host::seeded(256))]
 
     #[test]
     fn whatever_is_accepted_lies_in_ram(

@@ -9,9 +9,11 @@ mod counters;
 pub mod daemon;
 pub mod descriptor;
 pub mod entropy;
+pub mod fifo;
 pub mod lock;
 pub mod log;
 pub mod memory;
+pub mod output;
 pub mod prefault;
 pub mod quit;
 pub mod spelling;
@@ -44,4 +46,11 @@ pub fn spawn_or_exit(name: &str, work: impl FnOnce() + Send + 'static) {
         tracing::error!("{error}");
         std::process::exit(1);
     }
+}
+
+/// How property tests run: with the same cases each time, and without leaving files.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -30,7 +30,8 @@ impl Destination {
 
     /// A hidden folder on the destination's file system.
     pub fn stage(&self) -> Result<TempDir> {
-        let parent = self.path.parent().filter(|_| !self.exists).unwrap_or(&self.path);
+        let mut folders = self.path.ancestors().skip(usize::from(!self.exists));
+        let parent = folders.find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(&self.path);
         let mut builder = tempfile::Builder::new();
         let staging = builder.prefix(".hartwell-image-").permissions(Permissions::from_mode(0o777)).tempdir_in(parent);
         staging
@@ -47,6 +48,7 @@ impl Destination {
         let mut names = fs::read_dir(staging)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         names.iter().try_for_each(|name| File::open(staging.join(name))?.sync_all())?;
         if !self.exists {
+            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
             return fs::rename(staging, &self.path);
         }
         // Whoever finds the disk image finds the rest too.
@@ -76,6 +78,15 @@ mod tests {
 
     fn count(folder: &Path) -> usize {
         fs::read_dir(folder).unwrap().count()
+    }
+
+    #[test]
+    fn missing_folders_are_made_only_for_a_finished_image() {
+        let home = TempDir::new().unwrap();
+        let destination = Destination::check(&home.path().join("a/b/out")).unwrap();
+        assert_eq!(count(home.path()), 0);
+        publish(&destination).unwrap();
+        assert_eq!((count(home.path()), count(&home.path().join("a/b/out"))), (1, 2));
     }
 
     #[test]

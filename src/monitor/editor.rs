@@ -184,11 +184,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::host::seeded(256))]
 
         #[test]
         fn a_new_line_recovers_from_any_keys(

@@ -114,11 +114,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::host::seeded(256))]
 
         #[test]
         fn any_text_survives_after_any_junk(junk: Vec<u8>, text in r#"[\]\[{}'"\\ aé\n]{0,12}"#, pretty: bool) {

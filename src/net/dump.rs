@@ -1,6 +1,5 @@
 //! `-object filter-dump`: writes a network's frames to a pcap file.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{GuestOffloads, MAX_FRAME, NetBackend, NetError, Offload};
 use crate::host::Waker;
 use crate::host::clock::Clock;
+use crate::host::output::Output;
 
 const MAGIC: u32 = 0xa1b2_c3d4;
 /// 2.4, as two 16-bit numbers.
@@ -31,7 +31,7 @@ pub struct Dump {
     network: Box<dyn NetBackend>,
     options: DumpOptions,
     /// `None` after an error.
-    file: Option<File>,
+    file: Option<Output>,
     clock: Arc<Clock>,
 }
 
@@ -39,7 +39,7 @@ impl Dump {
     pub fn new(network: Box<dyn NetBackend>, options: &DumpOptions, clock: Arc<Clock>) -> Result<Self, NetError> {
         let header = [MAGIC, VERSION, 0, 0, options.max_len, LINKTYPE_ETHERNET].map(u32::to_le_bytes);
         let file =
-            File::create(&options.path).and_then(|mut file| file.write_all(header.as_flattened()).map(|()| file));
+            Output::create(&options.path).and_then(|mut file| file.write_all(header.as_flattened()).map(|()| file));
         let file = file.map_err(|error| NetError::option("filter-dump,file", options.path.display(), error))?;
         Ok(Self { network, options: options.clone(), file: Some(file), clock })
     }

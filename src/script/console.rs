@@ -15,6 +15,8 @@ use crate::host::Waker;
 /// The most that one test may print, and the largest packed file that it may get.
 const TEXT_LIMIT: usize = 64 << 20;
 const FILE_LIMIT: usize = 1 << 30;
+/// A `put` has a mark for each piece. Otherwise only a guest that imitates them has more than a few.
+const MARK_LIMIT: usize = 1 << 17;
 
 /// What a test takes over from the opening steps, besides the machine.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -180,7 +182,9 @@ impl Console {
             }
             Shown::Mark(mark) => {
                 let own = mark.strip_prefix(&format!("{commands};"));
-                if let Some(mark) = own.filter(|&mark| self.marks.iter().all(|earlier| earlier.text != mark)) {
+                // Each is printed twice.
+                if let Some(mark) = own.filter(|&mark| self.marks.last().is_none_or(|last| last.text != mark)) {
+                    ensure!(self.marks.len() < MARK_LIMIT, "the file is larger than 4 GiB, even packed");
                     self.file = (mark == FILE_MARK).then(Vec::new);
                     self.marks.push(Mark { text: mark.into(), position: text.len() });
                 }

@@ -8,19 +8,20 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::report::plain;
 use super::suite::{Case, Finished};
-
-/// How much of the end of a failed test's console the report holds, in bytes.
-const CONSOLE_LIMIT: usize = 64 << 10;
+use crate::host::output::{self, Output};
 
 /// It is opened before the tests run, so that a bad path costs no time and no old report outlasts a crash.
 pub struct File {
     path: PathBuf,
-    file: std::fs::File,
+    file: Output,
 }
 
 impl File {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = std::fs::create_dir_all(super::folder_of(path)).and_then(|()| std::fs::File::create(path));
+        // `--junit tests/*.boot` would take the first script for the report.
+        let file = output::require_kind(path, "XML", |start| start.starts_with(b"<"))
+            .and_then(|()| std::fs::create_dir_all(super::folder_of(path)))
+            .and_then(|()| Output::create(path));
         Ok(Self { path: path.into(), file: file.with_context(|| format!("--junit {}", path.display()))? })
     }
 
@@ -55,8 +56,7 @@ fn entry(case: &Case, finished: Option<&Finished>) -> TestCase {
     if let Some((reason, report)) = failure {
         entry.status = TestCaseStatus::non_success(NonSuccessKind::Failure);
         entry.status.set_message(reason).set_description(report);
-        entry
-            .set_system_out(plain(&console[console.ceil_char_boundary(console.len().saturating_sub(CONSOLE_LIMIT))..]));
+        entry.set_system_out(plain(console));
     }
     entry
 }

@@ -1,6 +1,6 @@
 //! Reads a script, and checks all that can be known before a machine starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -13,10 +13,13 @@ use super::config::{self, FlagParser};
 use super::step::{Action, Step};
 use super::words::{self, Variables};
 use crate::formats::debug::DebugFile;
+use crate::host::fifo;
 use crate::machine::{Config, Firmware};
 
 /// Far more than a script needs, and far less than a disk image named by mistake.
 const SIZE_LIMIT: u64 = 16 << 20;
+/// A file with more is hardly a script at all.
+const MOST_MISTAKES: usize = 50;
 
 pub struct Script {
     /// As the user named it.
@@ -47,8 +50,32 @@ pub struct Setting<'a> {
     pub seed: Option<u64>,
 }
 
+/// What the checks of a step need to know of those before it.
+#[derive(Clone, Default)]
+struct Past<'a> {
+    machine: Vec<&'a Step>,
+    /// The line of the first step that runs the machine.
+    start: Option<usize>,
+    has_ended: bool,
+    outputs: BTreeSet<&'a Path>,
+    symbols: Vec<&'a PathBuf>,
+}
+
+impl<'a> Past<'a> {
+    fn add(&mut self, step: &'a Step) {
+        self.start = self.start.or(step.action.acts().then_some(step.line));
+        self.outputs.extend(step.action.output());
+        match &step.action {
+            Action::Machine => self.machine.push(step),
+            Action::Exits(_) => self.has_ended = true,
+            Action::Symbols(path) => self.symbols.push(path),
+            _ => {}
+        }
+    }
+}
+
 impl Script {
-    /// Returns all mistakes, each starting with the file and line.
+    /// Returns the mistakes, each starting with the file and line.
     pub fn read(path: &Path, setting: Setting) -> Result<Self, Vec<String>> {
         let parsed =
             read_text(path).map_err(|mistake| vec![mistake]).and_then(|text| Self::parse(path, &text, setting));
@@ -57,8 +84,13 @@ impl Script {
             let place = |line: Option<usize>| line.map(|line| format!(":{line}")).unwrap_or_default();
             let shown = mistakes.iter().map(|(line, error)| format!("{}{}: {error:#}", path.display(), place(*line)));
             let mut shown: Vec<_> = shown.collect();
-            // Each test checks the opening.
-            shown.dedup();
+            // Each test builds the opening's machine.
+            let mut seen = BTreeSet::new();
+            shown.retain(|mistake| seen.insert(mistake.clone()));
+            if let more @ 1.. = shown.len().saturating_sub(MOST_MISTAKES) {
+                shown.truncate(MOST_MISTAKES);
+                shown.push(format!("{}: and {more} more mistakes", path.display()));
+            }
             shown
         })
     }
@@ -80,8 +112,24 @@ impl Script {
         let (opening, tests) = steps.split_at(steps.iter().position(is_title).unwrap_or(0));
         let (symbols, addresses) = Default::default();
         let mut script = Self { path: path.into(), opening: opening.into(), tests: Vec::new(), symbols, addresses };
+        let (mut past, mut names) = (Past::default(), BTreeSet::new());
+        opening.iter().for_each(|step| past.add(step));
         for steps in tests.chunk_by(|_, next| !is_title(next)) {
-            script.add_test(steps, folder, setting, &mut mistakes);
+            let name = if let Action::Test(name) = &steps[0].action { Some(name) } else { None };
+            let mut note = |reason| mistakes.push((Some(steps[0].line), Error::msg(reason)));
+            if !names.insert(name) {
+                note("an earlier test has this name");
+            } else if !steps.iter().any(|step| step.action.acts()) {
+                note("nothing is tested here; add a step such as expect, run or exits");
+            }
+            let own = steps.iter().filter(|step| matches!(step.action, Action::Machine));
+            let machine: Vec<_> = past.machine.iter().copied().chain(own).collect();
+            let config = build(&machine, opening.first().unwrap_or(&steps[0]), folder, setting, &mut mistakes);
+            if script.tests.is_empty() {
+                mistakes.extend(script.check_all(opening, Past::default(), true, config.as_ref()));
+            }
+            mistakes.extend(script.check_all(steps, past.clone(), false, config.as_ref()));
+            script.tests.push(Test { name: name.cloned(), config: config.unwrap_or_default(), steps: steps.into() });
         }
         if steps.is_empty() {
             mistakes.push((None, anyhow!("the script has no steps")));
@@ -89,55 +137,30 @@ impl Script {
         if mistakes.is_empty() { Ok(script) } else { Err(mistakes) }
     }
 
-    fn add_test(&mut self, steps: &[Step], folder: &Path, setting: Setting, mistakes: &mut Vec<Mistake>) {
-        let name = if let Action::Test(name) = &steps[0].action { Some(name.clone()) } else { None };
-        let mut note =
-            |step: &Step, outcome: Result<()>| mistakes.extend(outcome.err().map(|it| (Some(step.line), it)));
-        if self.tests.iter().any(|test| test.name == name) {
-            note(&steps[0], Err(anyhow!("an earlier test has this name")));
-        } else if !steps.iter().any(|step| step.action.acts()) {
-            note(&steps[0], Err(anyhow!("nothing is tested here; add a step such as expect, run or exits")));
-        }
-        let all = [&self.opening, steps].concat();
-        let machine: Vec<_> = all.iter().filter(|step| matches!(step.action, Action::Machine)).collect();
-        let flags = |steps: &[&Step]| Vec::from_iter(steps.iter().flat_map(|it| &it.words[1..]).map(OsString::from));
-        let build = |steps: &[&Step]| config::build(&flags(steps), folder, setting.flags, setting.seed);
-        let config = match (build(&machine), machine.first()) {
-            (_, None) => {
-                Err((&all[0], anyhow!("there is no machine; start with a line such as `machine -kernel FILE`")))
-            }
-            // The line at fault is the first with which the flags go wrong in this way.
-            (Err(error), Some(first)) => {
-                let is_same =
-                    |&end: &usize| build(&machine[..=end]).is_err_and(|it| it.to_string() == error.to_string());
-                Err(((0..machine.len()).find(is_same).map_or(*first, |end| machine[end]), error))
-            }
-            (Ok(config), _) => Ok(config),
-        };
-        let mut config = config.map_err(|(step, error)| note(step, Err(error))).ok();
-        for (path, error) in config.iter_mut().flat_map(|config| config::unreadable_files(config, folder)) {
-            let named =
-                machine.iter().find(|step| step.words.iter().any(|word| word.replace(",,", ",").contains(&path)));
-            note(named.unwrap_or(&machine[0]), Err(error));
-        }
-        for (index, step) in all.iter().enumerate() {
-            note(step, self.check(step, &all[..index], index < self.opening.len(), config.as_ref()));
-        }
-        self.tests.push(Test { name, config: config.unwrap_or_default(), steps: steps.into() });
+    fn check_all<'a>(
+        &mut self,
+        steps: &'a [Step],
+        mut past: Past<'a>,
+        is_opening: bool,
+        config: Option<&Config>,
+    ) -> Vec<Mistake> {
+        let mistakes = steps.iter().filter_map(|step| {
+            let outcome = self.check(step, &past, is_opening, config);
+            past.add(step);
+            Some((Some(step.line), outcome.err()?))
+        });
+        mistakes.collect()
     }
 
-    fn check(&mut self, step: &Step, earlier: &[Step], is_opening: bool, config: Option<&Config>) -> Result<()> {
-        let has_ended = earlier.iter().any(|step| matches!(step.action, Action::Exits(_)));
+    fn check(&mut self, step: &Step, past: &Past, is_opening: bool, config: Option<&Config>) -> Result<()> {
         let needs_machine = step.action.acts() && !matches!(step.action, Action::Expect(_));
-        ensure!(!(has_ended && needs_machine), "the machine has ended by now, so only expect can follow");
+        ensure!(!(past.has_ended && needs_machine), "the machine has ended by now, so only expect can follow");
         match &step.action {
-            Action::Machine => {
-                if let Some(start) = earlier.iter().find(|step| step.action.acts()) {
-                    bail!("the machine has run since line {}; move this line above that one", start.line);
-                }
+            Action::Machine if let Some(line) = past.start => {
+                bail!("the machine has run since line {line}; move this line above that one")
             }
             Action::Exits(_) => ensure!(!is_opening, "the tests need a machine that still runs; move this into one"),
-            Action::Put { host, .. } if !earlier.iter().any(|step| step.action.output() == Some(host)) => {
+            Action::Put { host, .. } if !past.outputs.contains(host.as_path()) => {
                 let is_file = host.metadata().with_context(|| host.display().to_string())?.is_file();
                 ensure!(is_file, "{}: this is not a plain file", host.display());
                 File::open(host).with_context(|| host.display().to_string())?;
@@ -149,7 +172,7 @@ impl Script {
             }
             Action::Symbols(path) => _ = self.load_symbols(path)?,
             Action::Reach(place) => {
-                let address = self.find_address(place, earlier, config)?;
+                let address = self.find_address(place, past, config)?;
                 self.addresses.insert(step.line, address);
             }
             _ => {}
@@ -166,15 +189,11 @@ impl Script {
     }
 
     /// Looks in the files of the `symbols` steps, the last first. Without any, it looks in the kernel and firmware.
-    fn find_address(&mut self, place: &str, earlier: &[Step], config: Option<&Config>) -> Result<u64> {
+    fn find_address(&mut self, place: &str, past: &Past, config: Option<&Config>) -> Result<u64> {
         if let Some(digits) = place.strip_prefix("0x") {
             return u64::from_str_radix(digits, 16).ok().with_context(|| format!("'{place}' is not an address"));
         }
-        let named = earlier.iter().rev().filter_map(|step| match &step.action {
-            Action::Symbols(path) => Some(path),
-            _ => None,
-        });
-        let mut paths: Vec<_> = named.collect();
+        let mut paths: Vec<_> = past.symbols.iter().rev().copied().collect();
         if let Some(config) = config.filter(|_| paths.is_empty()) {
             paths.extend(config.kernel.iter().map(|kernel| &kernel.path));
             paths.extend(if let Firmware::File(path) = &config.firmware { Some(path) } else { None });
@@ -188,10 +207,39 @@ impl Script {
     }
 }
 
+/// What the `machine` steps come to. `first` is the script's first step.
+fn build(
+    machine: &[&Step],
+    first: &Step,
+    folder: &Path,
+    setting: Setting,
+    mistakes: &mut Vec<Mistake>,
+) -> Option<Config> {
+    let mut note = |step: &Step, error| mistakes.push((Some(step.line), error));
+    if machine.is_empty() {
+        note(first, anyhow!("there is no machine; start with a line such as `machine -kernel FILE`"));
+        return None;
+    }
+    let flags = |steps: &[&Step]| Vec::from_iter(steps.iter().flat_map(|it| &it.words[1..]).map(OsString::from));
+    let attempt = |steps: &[&Step]| config::build(&flags(steps), folder, setting.flags, setting.seed);
+    let mut config = attempt(machine)
+        .map_err(|error| {
+            // The line at fault is the first with which the flags go wrong in this way.
+            let is_same = |&end: &usize| attempt(&machine[..=end]).is_err_and(|it| it.to_string() == error.to_string());
+            note(machine[(0..machine.len()).find(is_same).unwrap_or(0)], error);
+        })
+        .ok()?;
+    for (path, error) in config::unreadable_files(&mut config, folder) {
+        let named = machine.iter().find(|step| step.words.iter().any(|word| word.replace(",,", ",").contains(&path)));
+        note(named.unwrap_or(&machine[0]), error);
+    }
+    Some(config)
+}
+
 /// UTF-8, or UTF-16 with a byte order mark.
 fn read_text(path: &Path) -> Result<String, Mistake> {
     let mut bytes = Vec::new();
-    File::open(path)
+    fifo::open(path, File::options().read(true))
         .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
         .map_err(|it| (None, it.into()))?;
     if bytes.len() as u64 > SIZE_LIMIT {

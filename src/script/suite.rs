@@ -24,6 +24,8 @@ use crate::state::Key;
 
 /// Where recordings go without `--logs`.
 const RECORDINGS: &str = "hartwell-failures";
+/// How much of a failed test's console is kept for the JUnit report, in bytes.
+const CONSOLE_KEPT: usize = 64 << 10;
 
 /// A test that is to run.
 pub struct Case<'a> {
@@ -44,6 +46,7 @@ impl Case<'_> {
 pub struct Finished<'a> {
     pub case: &'a Case<'a>,
     pub time: Duration,
+    /// The end of it, if the test has failed.
     pub console: String,
     /// The reason in a line, and the whole report.
     pub failure: Option<(String, String)>,
@@ -200,6 +203,8 @@ impl Runner<'_> {
             failure = failure.or(written.err().map(Into::into));
         }
         let failure = failure.map(|failure| report::describe(case, &failure, &console, self.options));
+        let kept = if failure.is_some() { CONSOLE_KEPT } else { 0 };
+        let console = console[console.ceil_char_boundary(console.len().saturating_sub(kept))..].into();
         let finished = Finished { case, time, console, failure };
         self.reporter.end(&finished);
         Some(finished)

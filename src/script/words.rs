@@ -13,16 +13,7 @@ pub fn lines(text: &str, variables: Variables) -> Vec<(usize, Result<Vec<String>
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let (mut lines, mut numbered) = (Vec::new(), text.lines().zip(1..));
     while let Some((first, number)) = numbered.next() {
-        let mut line = first.to_owned();
-        let words = loop {
-            match split(&line, variables) {
-                Err(error) if error.is::<Continued>() => {
-                    line.truncate(line.trim_end().len() - 1);
-                    line.extend(numbered.next().map(|(next, _)| next));
-                }
-                words => break words,
-            }
-        };
+        let words = split(first, &mut numbered.by_ref().map(|(line, _)| line), variables);
         if !words.as_ref().is_ok_and(Vec::is_empty) {
             lines.push((number, words));
         }
@@ -30,17 +21,18 @@ pub fn lines(text: &str, variables: Variables) -> Vec<(usize, Result<Vec<String>
     lines
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the line goes on")]
-struct Continued;
-
-fn split(line: &str, variables: Variables) -> Result<Vec<String>> {
+fn characters(line: &str) -> Result<Peekable<Chars<'_>>> {
     ensure!(!line.contains('\0'), "this line has a NUL character; save the script as UTF-8");
-    let mut rest = line.trim_end().chars().peekable();
+    Ok(line.trim_end().chars().peekable())
+}
+
+fn split<'a>(line: &'a str, more: &mut dyn Iterator<Item = &'a str>, variables: Variables) -> Result<Vec<String>> {
+    let mut rest = characters(line)?;
     let (mut words, mut word, mut in_double_quotes) = (Vec::new(), None::<String>, false);
     while let Some(c) = rest.next() {
         match c {
             _ if c.is_whitespace() && !in_double_quotes => words.extend(word.take()),
+            '\\' if rest.peek().is_none() => rest = characters(more.next().unwrap_or_default())?,
             '#' if word.is_none() => break,
             '“' | '”' | '„' | '‘' | '’' if word.is_none() => bail!("{c} is a typographic quote; use \" or '"),
             _ => {
@@ -51,8 +43,7 @@ fn split(line: &str, variables: Variables) -> Result<Vec<String>> {
                         word.extend(std::iter::from_fn(|| rest.next_if(|&c| c != '\'')));
                         rest.next().context("a ' is not closed")?;
                     }
-                    '\\' => {
-                        let next = rest.next().ok_or(Continued)?;
+                    '\\' if let Some(next) = rest.next() => {
                         // Unlike a shell, keep the one in `\d`, where it could only be meant for a pattern.
                         let escapes = if in_double_quotes { "\"\\$`".contains(next) } else { !next.is_alphanumeric() };
                         word.extend((!escapes).then_some('\\').into_iter().chain([next]));

@@ -1,17 +1,18 @@
 //! Writes a recording. A thread does the writing, so the guest waits for the disk only when that falls far behind.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::ENTRY_HEADER;
 use super::part::{self, Kind, MAGIC, VERSION};
+use crate::host::output;
 
 /// A part ends once it has this many bytes or is this old. A killed process loses little more than that.
 const PART_SIZE: usize = 1 << 20;
@@ -93,11 +94,9 @@ impl Recorder {
 fn open(path: &Path) -> Result<File> {
     let (path, mut options) = (path.canonicalize().unwrap_or_else(|_| path.into()), OpenOptions::new());
     match fs::metadata(&path) {
-        Ok(old) if !old.is_file() => return Ok(options.write(true).open(path)?),
+        Ok(old) if !old.is_file() => return Ok(output::open(&path, options.write(true))?),
         Ok(_) => {
-            let mut start = Vec::new();
-            File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
-            ensure!(MAGIC.starts_with(&start), "it exists and is not a recording, so it is left alone");
+            output::require_kind(&path, "a recording", |start| start.iter().zip(MAGIC).all(|(a, b)| a == b))?;
             // Others may have the old file open, or a right to read it.
             fs::remove_file(&path)?;
         }

@@ -20,21 +20,9 @@ fn wrong_flags() {
 }
 
 #[test]
-fn missing_files() {
-    let lab = Lab::with_kernel(GUEST);
-    for flags in [
-        "-kernel no/file",
-        "-bios no/file",
-        "-initrd no/file",
-        "-dtb no/file",
-        "-D no/file",
-        "-serial file:no/file",
-        "-M dumpdtb=no/file",
-        "-drive file=no/file,id=a -device virtio-blk-device,drive=a",
-        "-object rng-random,filename=no/file,id=a -device virtio-rng-device,rng=a",
-    ] {
-        lab.run(&format!("-kernel k {flags}")).is_refusal(&["no/file", "No such file"]);
-    }
+fn a_missing_source_of_entropy() {
+    let flags = "-kernel k -object rng-random,filename=no/file,id=a -device virtio-rng-device,rng=a";
+    Lab::with_kernel(GUEST).run(flags).is_refusal(&["no/file", "No such file"]);
 }
 
 #[test]

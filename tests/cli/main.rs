@@ -1,5 +1,6 @@
 //! The `hartwell` binary as a user meets it: flags, files, the terminal, signals and exit statuses.
 
+mod bad_input;
 mod chardevs;
 mod console;
 mod disks;

@@ -2,9 +2,9 @@
 
 use crate::lab::{ECHO, Lab, Process};
 
-const PROMPT: &str = "(qemu) ";
+pub const PROMPT: &str = "(qemu) ";
 
-fn ask(machine: &mut Process, line: &str) -> String {
+pub fn ask(machine: &mut Process, line: &str) -> String {
     machine.send(&format!("{line}\r\n"));
     machine.until("\r\n");
     machine.until(PROMPT).replace("\r\n", "\n")

@@ -86,9 +86,10 @@ fn a_signal_flushes_the_disks_and_snapshot_spares_them() {
 fn a_signal_ends_a_start_up_that_waits_for_a_pipe() {
     let lab = Lab::new();
     lab.sh("mkfifo k");
+    let mut writer = std::fs::File::options().read(true).write(true).open(lab.path("k")).unwrap();
     let machine = lab.start("-kernel k");
-    // This returns once the machine has the other end open.
-    let _writer = std::fs::File::create(lab.path("k")).unwrap();
+    // This is more than a pipe holds, so it returns once the machine reads.
+    writer.write_all(&vec![1; 2 << 20]).unwrap();
     machine.signal(Signal::INT);
     machine.finish().is(1, "");
 }

@@ -7,8 +7,7 @@ use hartwell::cli::{Invocation, parse};
 use hartwell::machine::{Machine, Snapshot, Stopped};
 
 use crate::lab::{Lab, Process};
-
-const PROMPT: &str = "(qemu) ";
+use crate::monitor::{PROMPT, ask};
 
 /// For each key it prints the next letter from a count in RAM, then that from a register. `q` ends it.
 const COUNTER: &str = "li s0, 0x80100000; li s1, 'A'; print '>'
@@ -20,9 +19,7 @@ const COUNTER: &str = "li s0, 0x80100000; li s1, 'A'; print '>'
 fn monitor(machine: &mut Process, line: &str) -> String {
     machine.send("\x01c");
     machine.until(PROMPT);
-    machine.send(&format!("{line}\n"));
-    machine.until("\r\n");
-    let answer = machine.until(PROMPT);
+    let answer = ask(machine, line);
     machine.send("\x01c");
     answer
 }

@@ -74,7 +74,7 @@ fn what_exists_is_never_replaced() {
 fn mistakes_are_reported_before_any_download() {
     let site = Site::new();
     assert_fails(site.start(&[]), "<OUT>");
-    assert_fails(site.start(&["no/out"]), "cannot write in");
+    assert_fails(site.start(&["/dev/null/out"]), "cannot write in");
     assert_fails(site.start(&["out", "--include", "gcc,$(id)"]), "--include $(id): it is not the name of a");
     assert_fails(site.command(&["out"]).env("PATH", "/nowhere").spawn().unwrap(), "apt-get install mmdebstrap cpio");
     assert_fails(site.command(&["out"]).env("TMPDIR", "/nowhere").spawn().unwrap(), "set TMPDIR");

@@ -2,7 +2,6 @@
 
 mod stacks;
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use rustc_hash::FxHashMap;
 use self::stacks::{Sample, Stacks};
 use super::{Linux, Tid};
 use crate::formats::debug::DebugFile;
+use crate::host::output::Output;
 use crate::machine::{Status, Stopped};
 
 /// Just under a millisecond, and prime, so that samples do not fall in step with a guest's timer.
@@ -33,7 +33,7 @@ pub struct ProfileOptions {
 
 pub struct Profiler {
     collector: Arc<Mutex<Collector>>,
-    file: File,
+    file: Output,
     path: PathBuf,
 }
 
@@ -57,7 +57,7 @@ impl Profiler {
         files.extend(
             options.boot_files.iter().flat_map(|path| DebugFile::open(path)).map(|file| (String::new(), file.into())),
         );
-        let file = File::create(&options.path).with_context(|| format!("-profile {}", options.path.display()))?;
+        let file = Output::create(&options.path).with_context(|| format!("-profile {}", options.path.display()))?;
         let mut profile =
             Profile::new("hartwell", SystemTime::now().into(), SamplingInterval::from_nanos(PERIOD_NANOS));
         profile.set_symbolicated(true);

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use dtoolkit::fdt::Fdt;
 use dtoolkit::{Node, Property};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::bus::Device;
@@ -142,7 +141,7 @@ fn a_users_tree_gains_the_command_line_and_the_initrd() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::host::seeded(256))]
 
     #[test]
     fn accepted_images_are_apart_and_in_ram(pages in 256..6000_u64, kernel in 0..12 * MIB, initrd in 1..300_000_u64) {
