@@ -64,7 +64,7 @@ impl Number {
         })
     }
 
-    fn of(register: Register) -> usize {
+    pub fn of(register: Register) -> usize {
         match register {
             Register::X(index) => index,
             Register::Pc => PC,

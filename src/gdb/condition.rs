@@ -3,7 +3,7 @@
 use super::arch::Number;
 use super::packet;
 use crate::bus::VirtAddr;
-use crate::cpu::Hart;
+use crate::cpu::{Hart, Register};
 
 /// The bytecode can jump backwards.
 const MOST_OPERATIONS: usize = 10_000;
@@ -36,6 +36,12 @@ impl Condition {
             packet::unhex(&code[1..]).filter(|code| packet::number(len) == Some(code.len() as u64)).map(Self)
         };
         items.map(parse).collect()
+    }
+
+    pub fn equality(register: Register, value: u64) -> Self {
+        let number = Number::of(register) as u16;
+        // reg, const64, equal and end
+        Self([&[0x26][..], &number.to_be_bytes(), &[0x25], &value.to_be_bytes(), &[0x13, 0x27]].concat())
     }
 
     /// One that cannot be evaluated holds, so that gdb gets to try it.
@@ -159,6 +165,8 @@ mod tests {
             let code = packet::unhex(code.replace(' ', "").as_bytes()).unwrap();
             assert_eq!(Condition(code.clone()).evaluate(&mut Counting), value, "{code:x?}");
         }
+        let equals = |value| Condition::equality(Register::X(4), value).evaluate(&mut Counting);
+        assert_eq!([4, 4 << 56].map(equals), [Some(1), Some(0)]);
     }
 
     #[test]

@@ -8,8 +8,12 @@ use gdbstub::common::Signal;
 
 use super::points::Points;
 use crate::bus::VirtAddr;
-use crate::cpu::{Register, Watchpoint};
+use crate::commands::describe_trap;
+use crate::cpu::{Register, Trap, Watchpoint};
 use crate::machine::Stopped;
+
+/// How many steps of a range are made between looks at the client.
+pub const BATCH: usize = 1000;
 
 /// Never zero.
 pub type ThreadId = u32;
@@ -36,6 +40,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Halt {
     Breakpoint(ThreadId),
+    Stepped(ThreadId),
     /// With the access that the thread is about to make.
     Watchpoint(ThreadId, Watchpoint),
     Signal(ThreadId, Signal),
@@ -82,10 +87,15 @@ pub trait Debuggee {
 }
 
 impl Halt {
+    pub fn trap(thread: ThreadId, hart: usize, trap: &Trap) -> Self {
+        Self::Caught(thread, format!("Hart {hart} took {}", describe_trap(trap)))
+    }
+
     /// None if no thread is left.
     pub fn thread(&self) -> Option<ThreadId> {
         match *self {
             Self::Breakpoint(thread)
+            | Self::Stepped(thread)
             | Self::Watchpoint(thread, _)
             | Self::Signal(thread, _)
             | Self::Caught(thread, _)

@@ -8,6 +8,7 @@ use gdbstub::common::Signal;
 use super::condition::Condition;
 use super::debuggee::{Debuggee, Halt, Plan, Progress, ThreadId};
 use super::harts::Harts;
+use super::jumps::Jumps;
 use super::points::Points;
 use super::process::Process;
 use super::traveller::{self, Backwards, Traveller, View};
@@ -37,6 +38,7 @@ pub struct Debugger {
     pub conditions: Vec<Condition>,
     /// The next resume, as far as it has been told.
     pub plan: Plan,
+    pub jumps: Jumps,
     /// None while gdb knows the subject to be stopped.
     pub progress: Option<Progress>,
     /// Set if the machine is a replay. It takes the place of the subject in running it.
@@ -71,6 +73,7 @@ impl Debugger {
             points: Arc::default(),
             conditions: Vec::new(),
             plan: Plan::default(),
+            jumps: Jumps::default(),
             progress: None,
             traveller: None,
             backwards: None,
@@ -248,7 +251,14 @@ impl Debugger {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        let (plan, points) = (Plan { selected: self.selected, ..std::mem::take(&mut self.plan) }, self.points.clone());
+        let mut plan = Plan { selected: self.selected, ..std::mem::take(&mut self.plan) };
+        self.foresee_jumps(&mut plan);
+        self.go(plan)?;
+        self.follow_jumps(false)
+    }
+
+    pub fn go(&mut self, plan: Plan) -> Result<()> {
+        let points = self.jumps.add_hooks(self.points.clone());
         if self.is_replay() {
             return self.travel(plan, points);
         }
@@ -270,13 +280,16 @@ impl Debugger {
             (None, false) => debuggee.poll(machine),
         });
         self.traveller = traveller;
-        self.progress = Some(polled.unwrap_or_else(|error| {
-            Progress::Halted(match (self.control.pause(), self.control.status(), &self.subject) {
-                (Err(_), Status::Ended(status), Subject::Machine(_)) => Halt::Exited(status),
-                (Err(_), ..) => Halt::Killed(Signal::SIGKILL),
-                (Ok(()), ..) => Halt::Caught(selected, format!("{error:#}")),
-            })
-        }));
+        if let Err(error) =
+            polled.map(|progress| self.progress = Some(progress)).and_then(|()| self.follow_jumps(interrupt))
+        {
+            self.progress =
+                Some(Progress::Halted(match (self.control.pause(), self.control.status(), &self.subject) {
+                    (Err(_), Status::Ended(status), Subject::Machine(_)) => Halt::Exited(status),
+                    (Err(_), ..) => Halt::Killed(Signal::SIGKILL),
+                    (Ok(()), ..) => Halt::Caught(selected, format!("{error:#}")),
+                }));
+        }
     }
 }
 

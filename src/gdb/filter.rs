@@ -40,6 +40,8 @@ impl Debugger {
             return Ok(None);
         } else if let Some(request) = after("qXfer:") {
             self.transfer(request)?
+        } else if let Some((value, name)) = after("qSymbol:").and_then(|answer| split(answer, b':')) {
+            self.jumps.look_up(value, name)
         } else if let Some(request) = after("qGetTLSAddr:") {
             let (thread, rest) = split(request, b',').context(MALFORMED)?;
             let (thread, [offset, module]) = thread_id(thread).zip(packet::numbers(rest)).context(MALFORMED)?;

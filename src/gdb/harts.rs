@@ -7,16 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Context, Result, ensure};
 use gdbstub::common::Signal;
 
-use super::debuggee::{Debuggee, Halt, Plan, Progress, ThreadId};
+use super::debuggee::{BATCH, Debuggee, Halt, Plan, Progress, ThreadId};
 use super::points::Points;
 use crate::bus::VirtAddr;
-use crate::commands::describe_trap;
 use crate::cpu::{AddressSpace, Hart, Hit, Register};
 use crate::machine::{Probe, Reason, Status, Stopped};
 
 const PROBE: &str = "gdb";
-/// How many steps of a range are made between looks at the client.
-const BATCH: usize = 1000;
 /// How many instructions a hart runs on the debugger's thread: beside a step, or before its own thread is woken.
 const TURN: u64 = 200;
 
@@ -50,7 +47,7 @@ fn space(hart: &Hart, address: VirtAddr) -> AddressSpace<'_> {
 /// interrupt gets in between. Returns false after an event.
 fn head_start(machine: &mut Stopped, hart: usize, points: &Points) -> bool {
     let is_awake = |machine: &Stopped| !machine.hart(hart).core.state.waiting;
-    let has_arrived = |machine: &Stopped| points.kind_at(VirtAddr(machine.hart(hart).core.state.pc)).is_some();
+    let has_arrived = |machine: &Stopped| points.has(machine.hart(hart).core.state.pc);
     !is_awake(machine)
         || machine.step(hart) && (!has_arrived(machine) || machine.step(hart)) && machine.take_turn(hart, TURN)
 }
@@ -84,7 +81,7 @@ impl Harts {
             if !is_plain {
                 return self.progress(machine);
             } else if !range.contains(&machine.hart(hart).core.state.pc) {
-                return Progress::Halted(Halt::Signal(thread_of(hart), Signal::SIGTRAP));
+                return Progress::Halted(Halt::Stepped(thread_of(hart)));
             }
         }
         Progress::Stepping
@@ -112,7 +109,7 @@ impl Harts {
             Status::Paused(Reason::Hit { hart, hit, probe }) => match hit {
                 Hit::Breakpoint(_) if probe == PROBE => Halt::Breakpoint(thread_of(hart)),
                 Hit::Access(access) if probe == PROBE => Halt::Watchpoint(thread_of(hart), access),
-                Hit::Trap(trap) => Halt::Caught(thread_of(hart), format!("Hart {hart} took {}", describe_trap(&trap))),
+                Hit::Trap(trap) => Halt::trap(thread_of(hart), hart, &trap),
                 _ => Halt::Signal(thread_of(hart), Signal::SIGTRAP),
             },
         })

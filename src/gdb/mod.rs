@@ -9,6 +9,7 @@ mod debugger;
 mod files;
 mod filter;
 mod harts;
+mod jumps;
 mod link;
 mod packet;
 mod points;

@@ -3,8 +3,6 @@
 /// The longest packet that a client may send, and about the longest reply.
 pub const PACKET_SIZE: usize = 0x20000;
 
-const HEX: &[u8; 16] = b"0123456789abcdef";
-
 #[derive(Debug, PartialEq, Eq)]
 pub enum Incoming {
     /// Without its frame.
@@ -55,8 +53,9 @@ pub fn frame(body: &[u8]) -> Vec<u8> {
 }
 
 pub fn hex(bytes: &[u8]) -> Vec<u8> {
-    let pairs: Vec<_> = bytes.iter().map(|&byte| [HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]).collect();
-    pairs.into_flattened()
+    // Unlike a table, this becomes vector code.
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    Vec::from_iter(bytes.iter().map(|&byte| [digit(byte >> 4), digit(byte & 15)])).into_flattened()
 }
 
 pub fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
@@ -81,12 +80,27 @@ pub fn escape(bytes: &[u8]) -> Vec<u8> {
     escaped
 }
 
+/// Where the first run of four equal bytes starts. Blocks without one are passed over by vector code.
+fn find_run(bytes: &[u8]) -> Option<usize> {
+    const BLOCK: usize = 64;
+    let has_run = |block: &[u8; BLOCK + 3]| {
+        let differences =
+            |at: usize| (block[at] ^ block[at + 1]) | (block[at] ^ block[at + 2]) | (block[at] ^ block[at + 3]);
+        (0..BLOCK).map(differences).fold(u8::MAX, u8::min) == 0
+    };
+    let mut start = 0;
+    while bytes[start..].first_chunk().is_some_and(|block| !has_run(block)) {
+        start += BLOCK;
+    }
+    Some(start + bytes[start..].array_windows().position(|four: &[u8; 4]| *four == [four[0]; 4])?)
+}
+
 /// Run-length encodes a reply. gdb takes far longer to read a character than this takes to save one.
 pub fn compress(mut body: &[u8]) -> Vec<u8> {
     /// A count is the number of repeats plus 29, and has to be printable.
     const LONGEST: usize = 98;
     let mut packed = Vec::with_capacity(body.len());
-    while let Some(start) = body.array_windows().position(|four: &[u8; 4]| *four == [four[0]; 4]) {
+    while let Some(start) = find_run(body) {
         let len = match body[start..].iter().take(LONGEST).take_while(|&&byte| byte == body[start]).count() {
             // These counts would be `#` and `$`.
             7 | 8 => 6,
@@ -129,9 +143,9 @@ mod tests {
     fn compression_loses_nothing() {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..300 {
-            let body: Vec<u8> = (0..9).flat_map(|_| vec![HEX[random.usize(..3)]; random.usize(..6).pow(3)]).collect();
+            let body: Vec<u8> = (0..9).flat_map(|_| vec![random.u8(b'0'..b'3'); random.usize(..6).pow(3)]).collect();
             let (packed, mut unpacked) = (compress(&body), Vec::new());
-            assert!(packed.iter().all(|byte| byte.is_ascii_graphic() && !b"#$".contains(byte)));
+            assert!(packed.iter().all(|byte| (b' '..=b'~').contains(byte) && !b"#$".contains(byte)));
             let mut bytes = packed.into_iter();
             while let Some(byte) = bytes.next() {
                 match byte {
@@ -144,5 +158,10 @@ mod tests {
             assert_eq!(unpacked, body);
         }
         assert_eq!(compress(&[b'0'; 99]), b"0*~0");
+        for start in 0..200 {
+            let body: Vec<u8> =
+                (0..204).map(|at| if (start..start + 4).contains(&at) { 2 } else { at as u8 & 1 }).collect();
+            assert_eq!(find_run(&body), Some(start));
+        }
     }
 }

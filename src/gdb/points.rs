@@ -6,11 +6,13 @@ use super::condition::Condition;
 use crate::bus::VirtAddr;
 use crate::cpu::{Hart, Triggers, Watchpoint};
 
-/// Both kinds are the same to a hart, but a client may have one of each at an address.
+/// All kinds are the same to a hart, but there may be one of each at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Software,
     Hardware,
+    /// The stub's own.
+    Hook,
 }
 
 #[derive(Clone, Default)]
@@ -24,6 +26,10 @@ impl Points {
     pub fn triggers(&self) -> Triggers {
         let breakpoints = self.breakpoints.keys().map(|(address, _)| *address).collect();
         Triggers { breakpoints, watchpoints: self.watchpoints.clone(), ..Triggers::default() }
+    }
+
+    pub fn has(&self, address: u64) -> bool {
+        self.kind_at(VirtAddr(address)).is_some()
     }
 
     pub fn kind_at(&self, address: VirtAddr) -> Option<Kind> {
@@ -42,6 +48,6 @@ impl Points {
     }
 
     fn at(&self, address: VirtAddr) -> impl Iterator<Item = (&(VirtAddr, Kind), &Vec<Condition>)> {
-        self.breakpoints.range((address, Kind::Software)..=(address, Kind::Hardware))
+        self.breakpoints.range((address, Kind::Software)..=(address, Kind::Hook))
     }
 }

@@ -31,7 +31,7 @@ impl Process {
             Stop::Started | Stop::Exec => Halt::Exec(self.pid, self.tracer.executable()?),
             Stop::Breakpoint(thread) => Halt::Breakpoint(thread),
             Stop::Watchpoint(thread, access) => Halt::Watchpoint(thread, access),
-            Stop::Stepped(thread) => Halt::Signal(thread, Signal::SIGTRAP),
+            Stop::Stepped(thread) => Halt::Stepped(thread),
             Stop::Signal(thread, number) => Halt::Signal(thread, signals::from_linux(number)),
             Stop::Interrupted(thread) => Halt::Signal(thread, Signal::SIGINT),
             Stop::Exited(status) => Halt::Exited(status),

@@ -92,6 +92,8 @@ impl<'a, 'b> Session<'a, 'b> {
         match (&mut replies[..], self.debugger.failure.take()) {
             ([reply], None) if starts("qSupported") && reply.starts_with(b"PacketSize") => {
                 self.stub.greeting = body.to_vec();
+                // Only gdb offers to relocate instructions.
+                self.debugger.jumps.is_gdb = body.split(|&byte| byte == b';').any(|it| it == b"qRelocInsn+");
                 reply.extend(filter::FEATURES.bytes());
                 if self.debugger.is_replay() {
                     reply.extend(filter::REPLAY_FEATURES.bytes());
@@ -123,10 +125,10 @@ impl<'a, 'b> Session<'a, 'b> {
         let reason = match &halt {
             Halt::Breakpoint(_) => {
                 let pc = debugger.registers(&[Register::Pc]).ok();
-                pc.and_then(|pc| debugger.points.kind_at(VirtAddr(pc[0]))).map_or(trap, |kind| match kind {
-                    Kind::Software => StopReason::SwBreak(tid),
-                    Kind::Hardware => StopReason::HwBreak(tid),
-                })
+                match pc.and_then(|pc| debugger.points.kind_at(VirtAddr(pc[0]))) {
+                    Some(Kind::Hardware) => StopReason::HwBreak(tid),
+                    _ => StopReason::SwBreak(tid),
+                }
             }
             Halt::Watchpoint(_, access) => debugger.points.met_by(access).map_or(trap, |(watchpoint, address)| {
                 let kind = match (watchpoint.reads, watchpoint.writes) {
@@ -141,7 +143,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 self.link.send(&[b"O", &packet::hex(format!("{line}\n").as_bytes())[..]].concat());
                 trap
             }
-            Halt::Exec(..) | Halt::HistoryBegins(_) => trap,
+            Halt::Stepped(_) | Halt::Exec(..) | Halt::HistoryBegins(_) => trap,
             &Halt::Exited(status) => StopReason::Exited(status),
             &Halt::Killed(signal) => StopReason::Terminated(signal),
         };

@@ -8,17 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gdbstub::common::Signal;
 
-use super::debuggee::{Halt, Plan, Progress, ThreadId};
+use super::debuggee::{BATCH, Halt, Plan, Progress, ThreadId};
 use super::points::Points;
 use super::signals;
-use crate::commands::describe_trap;
 use crate::cpu::{Cause, Hart, Hit, Privilege, TrapSet, Triggers};
 use crate::inspect::{Milestone, Observer};
 use crate::machine::{Leg, Mark, Probe, Probes, Reason, Search, Sighting, Status, Stopped};
 
 pub const PROBE: &str = "gdb replay";
-/// How many steps of a range are made between looks at the client.
-const BATCH: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Backwards {
@@ -148,7 +145,7 @@ impl Traveller {
                 self.explain(machine, leg)
             }
             Journey::Forwards(Some(step)) => match step_on(machine, &self.view, step)? {
-                Leg::Arrived => Some(Halt::Signal(step.thread, Signal::SIGTRAP)),
+                Leg::Arrived => Some(Halt::Stepped(step.thread)),
                 leg => self.explain(machine, leg),
             },
             Journey::Searching(search) => match search.advance(machine)? {
@@ -190,7 +187,7 @@ impl Traveller {
         let thread = self.view.thread_on(machine.hart(hart)).unwrap_or(self.selected);
         let end = |what: String| Halt::HistoryEnds(thread, format!("The process {what} here."));
         Some(match (self.view.milestone(machine.hart(hart)), hit) {
-            (_, Hit::Trap(trap)) => Halt::Caught(thread, format!("Hart {hart} took {}", describe_trap(&trap))),
+            (_, Hit::Trap(trap)) => Halt::trap(thread, hart, &trap),
             _ if probe != PROBE => Halt::Signal(thread, Signal::SIGTRAP),
             (Some(Milestone::Fault(signal)), _) => Halt::Signal(thread, signals::from_linux(signal)),
             (Some(Milestone::Exit(status)), _) if status & 0x7f == 0 => {
@@ -288,7 +285,7 @@ fn step_back(machine: &mut Stopped, view: &View, thread: ThreadId, points: &Poin
         }
         machine.go_to(Mark::before_step(hart, steps))?;
     }
-    Ok(Halt::Signal(thread, Signal::SIGTRAP))
+    Ok(Halt::Stepped(thread))
 }
 
 /// When a thread of a process last entered the kernel, or else was born there.

@@ -132,8 +132,9 @@ fn a_go_program_from_its_start_to_a_signal_beside_its_twin() {
 fn threads_their_locals_a_coroutine_and_a_longjmp() {
     for (harts, link) in [("1", "-static"), ("2", "-pie")] {
         let build = format!("riscv64-linux-gnu-gcc -g -pthread {link} $S/threads.c -o threads");
-        let mut desk = Desk::new(&build, harts, ",process=threads");
-        desk.guest.send("./threads; echo \"<exit $?>\"\n");
+        let mut desk = Desk::new(&build, harts, ",process=threads,again=on");
+        desk.guest.send("for run in 1 2 3; do ./threads; echo \"<exit $?>\"; done >log; cat log\n");
+        desk.guest.expect("waits for gdb");
         desk.gdb(
             "file threads
             target remote PORT
@@ -153,6 +154,30 @@ fn threads_their_locals_a_coroutine_and_a_longjmp() {
             python print(step_to('main')) => True
             python print(step_to('inside_coroutine')) => True
             python print(step_to('main')) => True
+            print $a0 => = 7
+            continue => exited with code 07",
+        )
+        .finish();
+        desk.guest.expect("waits for gdb");
+        desk.gdb(
+            "file threads
+            target remote PORT
+            break inside_coroutine
+            continue => swapcontext(&coroutine, &caller)
+            next => longjmp(escape, 7)
+            step => stopped => in main () => setjmp(escape)
+            continue => exited with code 07",
+        )
+        .finish();
+        desk.guest.expect("waits for gdb");
+        desk.gdb(
+            "file threads
+            target remote PORT
+            break makecontext
+            continue
+            finish => swapcontext(&caller, &coroutine)
+            next => !stopped => swapcontext(&caller, &coroutine)
+            next => stopped => in main () => setjmp(escape)
             print $a0 => = 7
             continue => exited with code 07",
         )
@@ -181,14 +206,21 @@ fn a_fork_a_handler_a_crash_and_an_exec() {
         continue => shared (value=41)
         delete
         print shared(1) => = 2
-        break handler
         continue => SIGUSR1
-        stepi => handler (number=10)
+        stepi => handler (
+        info symbol $pc => handler in section
         backtrace => <signal handler called> => in main
+        continue => SIGUSR1
+        continue => !handler => SIGUSR1
+        print handled = 0
         watch handled
         continue => Old value = 0 => New value = 10
+        delete
         continue => SIGSEGV => crash (nowhere=0x0)
         x/i $pc => sw
+        step => handler (number=
+        info symbol $pc => handler
+        continue => SIGSEGV => crash (nowhere=0x0)
         continue => terminated with signal SIGSEGV",
     )
     .finish();

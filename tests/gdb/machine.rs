@@ -135,6 +135,28 @@ fn a_line_that_waits_for_another_hart_can_be_stepped() {
 }
 
 #[test]
+fn next_stops_where_a_longjmp_leaves_the_call_also_in_a_replay() {
+    let source = include_str!("../guests/debug/leap.c");
+    let lab = Bench::compile("leap.c", source);
+    lab.run("-nographic -bios none -kernel k -record tape").is(0, "");
+    let replay = Bench { emulator: lab.start("replay tape -S -gdb unix:gdb,server=on,wait=off"), lab };
+    replay.connect();
+    for bench in [Bench::start(Bench::compile("leap.c", source), "-S"), replay] {
+        bench.gdb(
+            "tbreak main
+            continue => caught()
+            next => !stopped => setjmp(outer)
+            next => thrown()
+            next => Program stopped => in main () => setjmp(outer)
+            next => setjmp(outer)
+            next => thrown()
+            break finish
+            continue => Breakpoint 2, finish",
+        );
+    }
+}
+
+#[test]
 fn deterministic_mode_can_be_debugged_too() {
     Bench::pair_with("-icount 0").gdb(
         "tbreak count if i == 70000

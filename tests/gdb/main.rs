@@ -3,6 +3,7 @@
 //! `tests/debian/gdb.rs` debugs Linux and its processes.
 
 mod client;
+mod connecting;
 #[path = "../cli/lab.rs"]
 #[allow(dead_code, reason = "this uses a part of it")]
 mod lab;
@@ -11,7 +12,6 @@ mod protocol;
 mod reverse;
 
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
 
 use lab::{Lab, Process};
 
@@ -55,14 +55,7 @@ impl Bench {
     }
 
     fn connect(&self) -> UnixStream {
-        let start = Instant::now();
-        loop {
-            match UnixStream::connect(self.lab.path("gdb")) {
-                Ok(stream) => return stream,
-                Err(error) => assert!(start.elapsed() < Duration::from_secs(60), "{error}"),
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        self.lab.connect("gdb")
     }
 
     #[track_caller]

@@ -13,9 +13,7 @@ struct Wire(BufReader<UnixStream>);
 
 impl Wire {
     fn new(bench: &Bench) -> Self {
-        let stream = bench.connect();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        Self(BufReader::new(stream))
+        Self(BufReader::new(bench.connect()))
     }
 
     fn raw(&mut self, bytes: &[u8]) {
@@ -87,7 +85,7 @@ fn malformed_packets_end_neither_the_session_nor_the_machine() {
     assert!(wire.ask("m80000000,ffffffffffffffff").len() <= 0x20000);
 
     let mut random = fastrand::Rng::with_seed(4);
-    let starts = "m M X p P G H Hg Hc T Z0, Z2, z1, qRcmd, qXfer:features:read:target.xml: vFile:pread: vFile:open: qSupported: qThreadExtraInfo,";
+    let starts = "m M X p P G H Hg Hc T Z0, Z2, z1, qRcmd, qXfer:features:read:target.xml: vFile:pread: vFile:open: qSupported: qSymbol: qThreadExtraInfo,";
     let starts: Vec<_> = starts.split(' ').collect();
     let pieces = ["0", "1", "-1", "f", "ffffffffffffffff", ",", ",", ":", ";", "=", "p", ".", "X", "}"];
     for _ in 0..5000 {

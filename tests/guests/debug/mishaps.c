@@ -1,4 +1,4 @@
-// For debugging: `mishaps` forks, takes a signal and crashes. `mishaps PROGRAM` executes that program instead.
+// For debugging: `mishaps` forks, takes signals and crashes. `mishaps PROGRAM` executes that program instead.
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -21,6 +21,7 @@ int main(int count, char **arguments) {
   printf("the child gave %d\n", shared(WEXITSTATUS(status)));
   fflush(stdout);
   signal(SIGUSR1, handler);
-  raise(SIGUSR1);
+  for (int i = 0; i < 3; i++) raise(SIGUSR1);
+  sigaction(SIGSEGV, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESETHAND}, NULL);
   crash(NULL);
 }
