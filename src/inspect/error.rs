@@ -20,6 +20,8 @@ pub enum Error {
     Dangling(u64),
     #[error("the guest kernel's {0} is damaged or being changed")]
     Damaged(&'static str),
+    #[error("the guest's kernel has too much to list; its data may be damaged")]
+    TooMuch,
     #[error("the guest has no process {0}")]
     NoProcess(u32),
     #[error("the program is not running")]

@@ -6,6 +6,8 @@ use crate::bus::{PAGE_SIZE, PhysAddr};
 
 /// The most directories and mounts in a path.
 const DEPTH_LIMIT: usize = 2048;
+/// Four times `PATH_MAX`, which holds only for a path that is given in one piece.
+const LENGTH_LIMIT: usize = 16 << 10;
 
 impl Kernel {
     /// The path of the `struct file` at `file`, as `task` sees it.
@@ -19,7 +21,7 @@ impl Kernel {
             let (parent, outer) = (self.get(entry, "dentry.d_parent")?, self.get(mount, "mount.mnt_parent")?);
             let is_mount_root = entry == self.get(mount, "mount.mnt.mnt_root")?;
             if Some((mount, entry)) == root || is_mount_root && outer == mount {
-                return Ok(path);
+                return Ok(self.keep(path));
             } else if is_mount_root {
                 (mount, entry) = (outer, self.get(mount, "mount.mnt_mountpoint")?);
                 continue;
@@ -27,7 +29,9 @@ impl Kernel {
             path = format!("/{}{path}", printable(&self.string(self.get(entry, "dentry.d_name.name")?, 255)?));
             // A file that is in no directory, such as one from `memfd_create`, is its own parent.
             if parent == entry {
-                return Ok(path);
+                return Ok(self.keep(path));
+            } else if path.len() > LENGTH_LIMIT {
+                break;
             }
             entry = parent;
         }
@@ -81,7 +85,7 @@ impl Kernel {
     /// The memory that a `struct page` stands for. These structures form one array, whose origin follows from any
     /// page for which both are known, such as the first of a kernel stack.
     fn frame_of(&self, page: u64) -> Result<PhysAddr> {
-        let task = self.leader(1)?;
+        let task = self.leaders().next().unwrap_or(Err(Error::NoProcess(1)))?;
         let known = self.load(self.get(self.get(task.0, "task_struct.stack_vm_area")?, "vm_struct.pages")?, 8)?;
         let distance = (page.wrapping_sub(known) as i64).checked_div(self.field("page")?.size as i64);
         let frame = self.physical(self.get(task.0, "task_struct.stack")?)?.page();

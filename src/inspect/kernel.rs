@@ -1,7 +1,9 @@
 //! A running kernel's memory, read by the names of its symbols and fields.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::locate::Placement;
 use super::paging::{self, Page};
@@ -24,6 +26,9 @@ pub const WANTED: Wanted = Wanted {
 /// The most members of a list or tree. Linux's own default limits on tasks and mappings are no higher.
 pub const WALK_LIMIT: usize = 1 << 20;
 
+/// The most [effort](Kernel::effort) for one listing, whose members can each start a walk of their own.
+const EFFORT_LIMIT: u64 = 1 << 23;
+
 pub struct Kernel {
     pub(super) ram: Arc<Ram>,
     symbols: Symbols,
@@ -36,6 +41,8 @@ pub struct Kernel {
     pub(super) init_task: u64,
     /// The address and text of the version string.
     banner: (u64, Vec<u8>),
+    /// Counts each read, and each word of text that is kept.
+    effort: AtomicU64,
 }
 
 impl Kernel {
@@ -49,6 +56,7 @@ impl Kernel {
             satp: paging::satp(mode, table),
             init_task: symbol("init_task")?,
             banner: (symbol("linux_banner")?, Vec::new()),
+            effort: AtomicU64::new(0),
             ram,
             symbols,
             layouts,
@@ -131,6 +139,7 @@ impl Kernel {
     }
 
     pub(super) fn physical(&self, address: u64) -> Result<PhysAddr> {
+        self.effort.fetch_add(1, Relaxed);
         if self.image.contains(&address) {
             return Ok(self.start + (address - self.image.start));
         }
@@ -165,9 +174,24 @@ impl Kernel {
         paging::string(address, limit, |address, length| self.bytes(address, length))
     }
 
+    /// Counts text that a listing keeps towards its limit.
+    pub(super) fn keep(&self, text: String) -> String {
+        self.effort.fetch_add(text.len() as u64 / 8, Relaxed);
+        text
+    }
+
+    /// Ends a listing with an error once it has cost too much, counting what its user does with each item.
+    pub(super) fn rationed<T>(&self, items: impl Iterator<Item = Result<T>>) -> impl Iterator<Item = Result<T>> {
+        let (start, mut is_over) = (self.effort.load(Relaxed), false);
+        items.map_while(move |item| {
+            let was_over = std::mem::replace(&mut is_over, self.effort.load(Relaxed) - start > EFFORT_LIMIT);
+            (!was_over).then(|| if is_over { Err(Error::TooMuch) } else { item })
+        })
+    }
+
     /// The structures on the circular list at `head`, which they join by the field `link`. An error is the last item.
     pub(super) fn list(&self, head: u64, link: &str) -> impl Iterator<Item = Result<u64>> {
-        let (mut seen, mut at) = (rustc_hash::FxHashSet::default(), Some(head));
+        let (mut seen, mut at) = (HashSet::new(), Some(head));
         std::iter::from_fn(move || {
             let step = self.load(at.take()?, 8).and_then(|next| match seen.insert(next) && seen.len() <= WALK_LIMIT {
                 true => Ok((next, self.field(link)?.offset)),

@@ -16,8 +16,6 @@ use crate::machine::Stopped;
 /// Linux must be loaded at a multiple of this.
 const ALIGNMENT: u64 = 2 << 20;
 const IMAGE_LIMIT: u64 = 512 << 20;
-/// How much RAM is searched when no hart points to the kernel.
-const SEARCH_LIMIT: u64 = 4 << 30;
 
 /// Where a kernel is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,8 +89,9 @@ fn place<'a>(ram: &Ram, harts: impl IntoIterator<Item = &'a State>) -> Option<Pl
         [state.supervisor.tvec, state.pc, state.machine.epc].into_iter().find_map(|address| pointed_to(state, address))
     });
     by_hart.min_by_key(|placement| placement.mapped.is_none()).or_else(|| {
-        let offsets = (0..ram.size().min(SEARCH_LIMIT)).step_by(ALIGNMENT as usize);
-        offsets.filter_map(|offset| image_at(ram, ram.base().0 + offset)).next()
+        // To look at RAM that the guest has not used would cost the host memory.
+        let used = ram.chunks_in_use().map(|chunk| ram.chunk(chunk).0.0);
+        used.filter(|address| address.is_multiple_of(ALIGNMENT)).find_map(|address| image_at(ram, address))
     })
 }
 

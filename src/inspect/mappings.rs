@@ -31,7 +31,7 @@ pub fn maps_file(mappings: &[Mapping]) -> String {
 
 impl Space<'_> {
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
-        self.areas(0..=u64::MAX)?.into_iter().map(|area| self.describe(area)).collect()
+        self.kernel.rationed(self.areas(0..=u64::MAX)?.into_iter().map(Ok)).map(|area| self.describe(area?)).collect()
     }
 
     /// The `vm_area_struct` of each mapping that overlaps `wanted`, in order.
@@ -85,9 +85,12 @@ impl Search<'_> {
     }
 
     fn list(&mut self, mut area: u64) -> Result<()> {
-        while area != 0 {
-            let end = self.kernel.get(area, "vm_area_struct.vm_end")?;
-            if self.overlaps(self.kernel.get(area, "vm_area_struct.vm_start")?, end.wrapping_sub(1))? {
+        let mut last = None;
+        while area != 0 && last < Some(*self.wanted.end()) {
+            let end = self.kernel.get(area, "vm_area_struct.vm_end")?.wrapping_sub(1);
+            if last.replace(end) >= Some(end) {
+                return Err(DAMAGED);
+            } else if self.overlaps(self.kernel.get(area, "vm_area_struct.vm_start")?, end)? {
                 self.found.push(area);
             }
             area = self.kernel.get(area, "vm_area_struct.vm_next")?;

@@ -28,7 +28,7 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn row(&self, leader: Task) -> Result<String> {
-        let Process { pid, parent, uid, command, .. } = self.kernel.process(leader)?;
+        let Process { pid, parent, uid, command } = self.kernel.process(leader)?;
         let (state, threads) = (self.kernel.thread(leader)?.state, self.kernel.siblings(leader)?);
         let place = match self.harts.iter().position(|state| threads.contains(&Task::on(state))) {
             Some(hart) => format!("hart {hart}"),

@@ -30,6 +30,11 @@ impl Registers {
     }
 }
 
+/// Linux returns an error as a small negative number.
+pub fn error_number(result: u64) -> Option<u32> {
+    (result > 4096u64.wrapping_neg()).then_some(result.wrapping_neg() as u32)
+}
+
 /// Whether a hart is on its way into or out of the kernel, so that its task's registers are partly in each place.
 pub fn is_in_transit(state: &State) -> bool {
     match state.privilege {

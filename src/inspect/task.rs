@@ -35,7 +35,6 @@ pub struct Process {
     pub pid: Tid,
     pub parent: Tid,
     pub uid: u32,
-    pub name: String,
     /// The arguments, or the name in brackets if there are none to be read.
     pub command: String,
 }
@@ -45,7 +44,7 @@ impl Kernel {
     pub fn leaders(&self) -> impl Iterator<Item = Result<Task>> {
         let head = self.member(self.init_task, "task_struct.tasks");
         let tasks = head.clone().into_iter().flat_map(|head| self.list(head, "task_struct.tasks"));
-        tasks.chain(head.err().map(Err)).map(|task| task.map(Task))
+        self.rationed(tasks.chain(head.err().map(Err)).map(|task| task.map(Task)))
     }
 
     pub fn processes(&self) -> Result<Vec<Process>> {
@@ -72,6 +71,12 @@ impl Kernel {
         Ok(self.get(task.0, "task_struct.tgid")? as Tid)
     }
 
+    /// The thread that a hart runs, if it is this process's. A child of `vfork` has the same page table, but is not.
+    pub(super) fn thread_on(&self, state: &State, pid: Tid) -> Option<Tid> {
+        let task = Task::on(state);
+        self.tid(task).ok().filter(|_| self.pid(task) == Ok(pid))
+    }
+
     pub fn thread(&self, task: Task) -> Result<Thread> {
         let state = self.get(task.0, "task_struct.__state|task_struct.state")?;
         let state = state | self.get(task.0, "task_struct.exit_state")?;
@@ -90,8 +95,7 @@ impl Kernel {
             pid: self.pid(leader)?,
             parent: self.pid(Task(self.get(leader.0, "task_struct.real_parent")?))?,
             uid: self.get(self.get(leader.0, "task_struct.real_cred")?, "cred.euid")? as u32,
-            command: if words.is_empty() { format!("[{name}]") } else { words.join(" ") },
-            name,
+            command: if words.is_empty() { format!("[{name}]") } else { self.keep(words.join(" ")) },
         })
     }
 

@@ -207,6 +207,23 @@ fn a_broken_list_ends_the_table() {
 }
 
 #[test]
+fn lists_within_lists_are_cut_short() {
+    let mock = Mock::new(0, Tables::All);
+    let (kernel, first) = (mock.kernel().unwrap(), mock.address("first"));
+    let size = kernel.field("task_struct").unwrap().size;
+    let task = kernel.bytes(first, size as usize).unwrap();
+    // Each of these processes has all of them for its threads.
+    let copies = Vec::from_iter((0..5000).map(|index| VIRTUAL + (4 << 20) + index * size));
+    copies.iter().for_each(|&copy| kernel.write(copy, &task).unwrap());
+    for link in ["task_struct.tasks", "task_struct.thread_node"] {
+        let links = Vec::from_iter([first].iter().chain(&copies).map(|&task| kernel.member(task, link).unwrap()));
+        links.windows(2).for_each(|pair| kernel.write(pair[0], &pair[1].to_le_bytes()).unwrap());
+    }
+    let table = kernel.process_table(&[&mock.hart]);
+    assert!(table.ends_with(&format!("({})\n", Error::TooMuch)) && (1000..2000).contains(&table.lines().count()));
+}
+
+#[test]
 fn random_damage_gives_errors_and_no_hang() {
     let mock = Mock::new(0, Tables::All);
     let (kernel, mut random) = (mock.kernel().unwrap(), fastrand::Rng::with_seed(4));

@@ -1,6 +1,6 @@
 //! What a hart is doing: its thread, and the functions on its stacks in the firmware, the kernel and the program.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,13 +9,15 @@ use crate::bus::{PAGE_SIZE, VirtAddr};
 use crate::cpu::{AddressSpace, Hart, Privilege};
 use crate::formats::debug::{DebugFile, Frame, Symbols, backtrace};
 use crate::inspect::registers::is_in_transit;
-use crate::inspect::{Kernel, Linux, Result, Space, Task, Tid};
+use crate::inspect::{Error, Kernel, Linux, Result, Space, Task, Tid};
 use crate::machine::Stopped;
 
 /// After this many samples the kernel and its modules are looked for again.
 const KERNEL_PATIENCE: u64 = 64;
 /// A larger file is not read from the guest's page cache.
 const FILE_LIMIT: u64 = 64 << 20;
+/// Nor is any, once those that have been read are this large together.
+const FILES_LIMIT: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub enum Layer {
@@ -43,6 +45,9 @@ pub struct Stacks {
     files: Vec<(String, Arc<DebugFile>)>,
     kernel: Option<(Arc<Kernel>, Option<Symbols>)>,
     samples: u64,
+    /// The sample at which the kernel is next looked for.
+    next_look: u64,
+    bytes_read: Cell<u64>,
     /// By the address of the inode, its number and the file's size.
     objects: RefCell<FxHashMap<[u64; 3], Arc<Object>>>,
 }
@@ -61,12 +66,24 @@ fn loader(space: AddressSpace<'_>) -> impl Fn(u64) -> Option<u64> {
 
 impl Stacks {
     pub fn new(linux: Linux, files: Vec<(String, Arc<DebugFile>)>) -> Self {
-        Self { linux, files, kernel: None, samples: 0, objects: RefCell::default() }
+        Self {
+            linux,
+            files,
+            kernel: None,
+            samples: 0,
+            next_look: 0,
+            bytes_read: Cell::new(0),
+            objects: RefCell::default(),
+        }
     }
 
     pub fn sample(&mut self, machine: &Stopped, hart: usize) -> Sample {
-        if self.samples.is_multiple_of(KERNEL_PATIENCE) {
-            self.kernel = self.linux.kernel(machine).ok().map(|kernel| (kernel.clone(), kernel.module_symbols().ok()));
+        if self.samples == self.next_look {
+            let kernel = self.linux.kernel(machine);
+            // To find that a kernel lacks its tables takes a search of its whole image.
+            let is_costly = matches!(kernel, Err(Error::NoSymbols | Error::NoTypes));
+            self.next_look += KERNEL_PATIENCE + if is_costly { self.samples } else { 0 };
+            self.kernel = kernel.ok().map(|kernel| (kernel.clone(), kernel.module_symbols().ok()));
         }
         self.samples += 1;
         let hart = machine.hart(hart);
@@ -160,7 +177,8 @@ impl Stacks {
         let start = kernel
             .get(area, "vm_area_struct.vm_start")?
             .wrapping_sub(kernel.get(area, "vm_area_struct.vm_pgoff")? << 12);
-        let is_fixed = object.file.as_ref().is_some_and(|file| file.contents(address..address + 1).is_some());
+        let is_fixed =
+            object.file.as_ref().is_some_and(|file| file.contents(address..address.wrapping_add(1)).is_some());
         Ok((object, if is_fixed { 0 } else { start }))
     }
 
@@ -168,7 +186,9 @@ impl Stacks {
     fn read_object(&self, kernel: &Kernel, name: String, file: u64, size: u64) -> Arc<Object> {
         let from_host = self.files.iter().find(|(known, _)| *known == name).map(|(_, file)| file.clone());
         let from_cache = || {
-            let mut bytes = vec![0; Some(size).filter(|&size| size <= FILE_LIMIT)? as usize];
+            let size = Some(size).filter(|&size| size <= FILE_LIMIT.min(FILES_LIMIT - self.bytes_read.get()))?;
+            self.bytes_read.update(|read| read + size);
+            let mut bytes = vec![0; size as usize];
             for (index, page) in (0..).zip(bytes.chunks_mut(PAGE_SIZE as usize)) {
                 if let Ok(Some(address)) = kernel.cached(file, index * PAGE_SIZE) {
                     kernel.ram.read(address, page).ok()?;

@@ -8,7 +8,7 @@ use syscalls::riscv64::Sysno;
 use super::names;
 use super::signatures::{self, Kind};
 use crate::cpu::State;
-use crate::inspect::registers::SP;
+use crate::inspect::registers::{SP, error_number};
 use crate::inspect::{Result, Space, Task};
 
 /// How many bytes of data are shown, how many of a string, and how many elements of an array.
@@ -21,10 +21,6 @@ pub struct Call {
     pub task: Task,
     pub number: u64,
     pub arguments: [u64; 6],
-}
-
-fn error_number(result: u64) -> Option<i32> {
-    (result > 4096u64.wrapping_neg()).then_some(result.wrapping_neg() as i32)
 }
 
 impl Call {
@@ -51,7 +47,7 @@ impl Call {
     }
 
     pub fn outcome(&self, result: u64) -> String {
-        match error_number(result).map(|number| (number, Errno::new(number))) {
+        match error_number(result).map(|number| (number, Errno::new(number as i32))) {
             Some((number, error)) => match error.name().zip(error.description()) {
                 Some((name, words)) => format!("{} {name} ({words})", if number < 512 { "-1" } else { "?" }),
                 None => format!("-1 (error {number})"),

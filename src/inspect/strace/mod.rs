@@ -4,6 +4,7 @@ mod format;
 mod names;
 mod signatures;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
@@ -238,11 +239,11 @@ impl Session {
     }
 
     fn note_exit(&mut self, shared: &Shared, task: Task, status: u32) -> Result<()> {
-        let (pid, mut present, mut living) = (self.kernel.pid(task)?, Vec::new(), false);
+        let (pid, mut present, mut living) = (self.kernel.pid(task)?, HashSet::new(), false);
         for sibling in self.kernel.siblings(task)? {
             let tid = self.kernel.tid(sibling)?;
             living |= !self.kernel.is_exiting(sibling)? && !self.threads.get(&tid).is_some_and(|thread| thread.exited);
-            present.push(tid);
+            present.insert(tid);
         }
         self.threads.retain(|tid, thread| thread.pid != pid || living && present.contains(tid));
         if !living {

@@ -7,6 +7,7 @@ use super::debuggee::Debuggee;
 use crate::bus::PAGE_SIZE;
 use crate::inspect::call::Argument::{Buffer, Value};
 use crate::inspect::mappings::maps_file;
+use crate::inspect::registers::error_number;
 use crate::inspect::{Error, Mapping, Result, Tid, paging, tls};
 use crate::machine::Stopped;
 
@@ -35,9 +36,8 @@ enum Source {
     },
 }
 
-/// Linux's functions return an error as a small negative number.
 fn checked(result: u64) -> Result<u64> {
-    if result > 4096u64.wrapping_neg() { Err(Error::File(result.wrapping_neg() as u32)) } else { Ok(result) }
+    error_number(result).map_or(Ok(result), |number| Err(Error::File(number)))
 }
 
 impl Tracer {
@@ -110,7 +110,11 @@ impl Tracer {
             Ok(File { size: kernel.file_size(file)?, source: Source::Inode { path: path.into(), inode, mapped_at } })
         };
         let task = debuggee.space()?.task;
-        match mapped.iter().find(|&&(_, file)| kernel.path(task, file).is_ok_and(|it| it == path)) {
+        match kernel
+            .rationed(mapped.iter().map(Ok))
+            .flatten()
+            .find(|&&(_, file)| kernel.path(task, file).is_ok_and(|it| it == path))
+        {
             Some(&(_, file)) => describe(file),
             // With this flag, opening a device or a pipe does nothing to it.
             None => debuggee.with_open(machine, path, O_PATH, |_, file| describe(file)),

@@ -1,9 +1,9 @@
 //! The process that is being debugged, and the probes that watch it from the harts' threads.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 
 use super::signals::{Signals, Verdict};
 use super::{Filter, Plan, SIGKILL, Stop};
@@ -64,7 +64,7 @@ pub struct Watch {
     /// Set from a successful `execve` until the new program's first instruction.
     executing: bool,
     /// The threads that have begun to exit.
-    exited: FxHashSet<Tid>,
+    exited: HashSet<Tid>,
 }
 
 impl Watch {
@@ -95,7 +95,7 @@ impl Debuggee {
             leader,
             root: space.ok_or(Error::NoMemory)?.root(),
             executing: false,
-            exited: FxHashSet::default(),
+            exited: HashSet::new(),
         }));
         let (control, on_reset) = (machine.control().clone(), watch.clone());
         let resets = machine.control().subscribe(move |event| {
@@ -154,7 +154,7 @@ impl Debuggee {
         }
         for hart in 0..machine.config().harts {
             let state = &mut machine.hart_mut(hart).core.state;
-            if let Some(tid) = self.thread_on(state).filter(|_| state.privilege == Privilege::User) {
+            if let Some(tid) = self.kernel.thread_on(state, self.pid).filter(|_| state.privilege == Privilege::User) {
                 state.waiting = plan.action(tid).is_none();
             }
         }
@@ -228,15 +228,9 @@ impl Debuggee {
         });
     }
 
-    /// The thread that a hart runs, if it is this process's. A child of `vfork` has the same page table, but is not.
-    fn thread_on(&self, state: &State) -> Option<Tid> {
-        let task = Task::on(state);
-        self.kernel.tid(task).ok().filter(|_| self.kernel.pid(task) == Ok(self.pid))
-    }
-
     fn judge(self: &Arc<Self>, hart: &mut Hart, hit: Hit) -> Result<bool> {
         let state = &mut hart.core.state;
-        let Some(tid) = self.thread_on(state) else { return Ok(false) };
+        let Some(tid) = self.kernel.thread_on(state, self.pid) else { return Ok(false) };
         let mut watch = self.watch.lock();
         let step = watch.step.filter(|step| step.tid == tid);
         Ok(match (hit, state.privilege) {
@@ -283,7 +277,8 @@ impl Debuggee {
                 }));
             }
             // A thread's number may be used again once it is gone.
-            let present: Vec<_> = self.kernel.siblings(task)?.into_iter().flat_map(|it| self.kernel.tid(it)).collect();
+            let present: HashSet<_> =
+                self.kernel.siblings(task)?.into_iter().flat_map(|it| self.kernel.tid(it)).collect();
             watch.exited.retain(|tid| present.contains(tid));
         } else {
             match watch.signals.judge(&self.kernel, state, tid, watch.plan.action(tid).is_none())? {

@@ -44,8 +44,7 @@ impl Tracer {
 impl Observer {
     /// The thread that a hart runs, if it is this process's.
     pub fn thread_on(&self, state: &State) -> Option<Tid> {
-        let task = Task::on(state);
-        self.kernel.tid(task).ok().filter(|_| self.kernel.pid(task) == Ok(self.pid))
+        self.kernel.thread_on(state, self.pid)
     }
 
     /// Where in the kernel the milestones are.
