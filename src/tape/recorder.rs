@@ -17,6 +17,8 @@ use crate::host::output;
 /// A part ends once it has this many bytes or is this old. A killed process loses little more than that.
 const PART_SIZE: usize = 1 << 20;
 const PART_AGE: Duration = Duration::from_millis(100);
+/// So many bytes are written even in the middle of a turn, in which a guest can read any amount.
+const PART_LIMIT: usize = 4 << 20;
 const BACKLOG: usize = 32;
 
 pub struct Recorder {
@@ -49,7 +51,9 @@ impl Recorder {
     }
 
     pub fn put(&mut self, kind: Kind, position: u64, contents: Vec<u8>) {
-        self.last = (position, Instant::now());
+        if position > self.last.0 {
+            self.last = (position, Instant::now());
+        }
         // A writer that has failed has said so.
         let _ = self.parts.send((kind, position, contents));
     }
@@ -65,6 +69,9 @@ impl Recorder {
             len => self.answers[start + 9..][..8].copy_from_slice(&(len as u64).to_le_bytes()),
         }
         self.questions += 1;
+        if self.answers.len() >= PART_LIMIT {
+            self.end_part(self.last.0);
+        }
     }
 
     /// Says that all questions up to `position` have been noted, and that no more will come for about `lull`.

@@ -62,6 +62,23 @@ proptest! {
 }
 
 #[test]
+fn the_answers_of_one_turn_do_not_pile_up_in_memory() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tape");
+    let mut recorder = Recorder::create(&path).unwrap();
+    recorder.put(Kind::Machine, 0, Vec::new());
+    for byte in 0..20 {
+        recorder.note(7, |bytes| {
+            assert!(bytes.len() < 5 << 20);
+            bytes.extend_from_slice(&vec![byte; 1 << 20]);
+        });
+    }
+    recorder.finish(20, 0);
+    let played = play(&mut Player::open(&path).unwrap(), Cursor::default());
+    assert!(played.into_iter().map(|(_, answer)| answer).eq((0..20).map(|byte| vec![byte; 1 << 20])));
+}
+
+#[test]
 fn a_recording_is_private_and_replaces_only_another() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("tape");

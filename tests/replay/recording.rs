@@ -1,9 +1,12 @@
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
 use crate::common::{Engine, Guest, Outcome};
-use crate::lab::Lab;
+use crate::lab::{ECHO, HARTWELL, Lab, Process, eventually};
 
 const ENGINES: [(Engine, &str); 2] = [(Engine::Jit, "tcg,jit=off"), (Engine::Interpreter, "tcg,hot=1")];
 
@@ -26,7 +29,9 @@ fn repeats(make: impl Fn(Engine) -> Guest, status: i32) {
         others.for_each(|entry| fs::remove_file(entry.path()).unwrap());
         let replayed = replay(&guest.file("tape"), &["-accel", other]);
         // The host's side of a device may have warnings, and a replay has no such side.
-        let lines = recorded.console.split_inclusive('\n').filter(|line| !line.starts_with("hartwell: warning: disk"));
+        // One can come in the middle of a line of the console's.
+        let lines = recorded.console.split_inclusive('\n');
+        let lines = lines.map(|line| line.split_once("hartwell: warning: disk").map_or(line, |(before, _)| before));
         assert_eq!((replayed.status, replayed.console), (recorded.status, lines.collect()));
     }
 }
@@ -60,6 +65,54 @@ fn semihosting_replays_without_touching_a_file() {
     let replayed = lab.run("replay tape");
     replayed.is(42, "k x");
     assert!(replayed.stderr == "?21!" && !lab.path("new").exists(), "{replayed:?}");
+}
+
+#[test]
+fn semihosted_input_from_a_socket_replays() {
+    let lab =
+        Lab::with_kernel(".option norvc; li a0, 7; slli zero, zero, 31; ebreak; srai zero, zero, 7; put a0; finish");
+    let machine = lab.start(
+        "-nographic -bios none -kernel k -record tape -chardev socket,id=keys,path=keys,server=on,wait=off
+        -semihosting-config enable=on,chardev=keys",
+    );
+    let mut keys = lab.connect("keys");
+    keys.write_all(b"k").unwrap();
+    machine.finish().is(0, "k");
+    lab.run("replay tape").is(0, "k");
+}
+
+#[test]
+fn a_reset_from_the_monitor_replays() {
+    for rest in ["1: j 1b", "1: wfi; j 1b"] {
+        let lab = Lab::with_kernel(&format!("bnez a0, 1f; print 'a'; {rest}"));
+        let mut machine =
+            lab.start("-nographic -bios none -kernel k -smp 2 -record tape -monitor unix:monitor,server=on,wait=off");
+        let mut monitor = lab.connect("monitor");
+        for (text, commands) in [("a", "system_reset\n"), ("aa", "stop\nsystem_reset\ncont\n"), ("aaa", "quit\n")] {
+            machine.expect(text);
+            monitor.write_all(commands.as_bytes()).unwrap();
+        }
+        machine.finish().is(0, "aaa");
+        lab.run("replay tape").is(0, "aaa");
+    }
+}
+
+#[test]
+fn on_a_full_disk_the_guest_runs_on_and_what_was_written_replays() {
+    let lab = Lab::with_kernel(ECHO);
+    // Past its limit on the size of files, a process that ignores SIGXFSZ has its writes fail.
+    let line = "trap '' XFSZ; exec \"$0\" -nographic -bios none -kernel k -record tape";
+    let mut machine = Process::spawn(lab.command("sh", "-c").args([line, HARTWELL]).stdin(Stdio::piped()));
+    machine.send("a");
+    eventually(|| (lab.run("replay tape").stdout == ">a").then_some(()));
+    let limit = Some(fs::metadata(lab.path("tape")).unwrap().len() + 30);
+    prlimit(Some(Pid::from_child(&machine.child)), Resource::Fsize, Rlimit { current: limit, maximum: limit }).unwrap();
+    assert!(machine.error_line().contains("the guest runs on, but is no longer recorded"));
+    machine.send("bq");
+    machine.finish().is(3, ">ab");
+    let replayed = lab.run("replay tape");
+    replayed.is(0, ">a");
+    assert!(replayed.stderr.contains("cut short"), "{replayed:?}");
 }
 
 #[test]
@@ -154,6 +207,9 @@ fn a_run_and_its_replay_have_the_same_profile() {
     let live = hottest(&guest.file("live.json"));
     assert!(live[0].0 > 100 && live[0].1 == "\"count\"", "{live:?}");
     assert_eq!(hottest(&guest.file("again.json")), live);
+    let tape = guest.file("tape");
+    replay(&tape, &["-profile", tape.to_str().unwrap()]).assert(1, "is not a profile");
+    replay(&tape, &["-profile", &profile]).assert(0, "passed");
 }
 
 #[test]
@@ -161,5 +217,6 @@ fn the_default_mode_can_be_profiled() {
     let mut guest =
         Guest::bare(Engine::Interpreter, "repeatable", &["ONLY_RACE"]).args(["-smp", "2", "-profile", "live.json"]);
     guest.passes();
-    assert_eq!(hottest(&guest.file("live.json"))[0].1, "\"count\"");
+    // How long one hart waits for the other is up to the host.
+    assert!(hottest(&guest.file("live.json")).iter().any(|(_, name)| name == "\"count\""));
 }

@@ -17,9 +17,13 @@ pub fn hash(processors: &[Processor], done: u64, began: u64) -> u32 {
     }
     if done >> CHUNK_SHIFT != began >> CHUNK_SHIFT {
         let ram = &processors[0].hart.platform().ram;
-        let (address, len) = ram.chunk((began >> CHUNK_SHIFT) as usize % (ram.size() as usize).div_ceil(CHUNK_SIZE));
+        let chunk = (began >> CHUNK_SHIFT) as usize % (ram.size() as usize).div_ceil(CHUNK_SIZE);
+        let (address, len) = ram.chunk(chunk);
         let mut bytes = vec![0; len];
-        ram.read(address, &mut bytes).expect("the chunk is in RAM");
+        // To read RAM that the guest has not used would cost the host memory.
+        if ram.is_in_use(chunk) {
+            ram.read(address, &mut bytes).expect("the chunk is in RAM");
+        }
         hasher.update(&bytes);
     }
     hasher.finalize()
