@@ -208,7 +208,7 @@ fn a_run_and_its_replay_have_the_same_profile() {
     assert!(live[0].0 > 100 && live[0].1 == "\"count\"", "{live:?}");
     assert_eq!(hottest(&guest.file("again.json")), live);
     let tape = guest.file("tape");
-    replay(&tape, &["-profile", tape.to_str().unwrap()]).assert(1, "is not a profile");
+    replay(&tape, &["-profile", tape.to_str().unwrap()]).assert(1, "so it is left alone");
     replay(&tape, &["-profile", &profile]).assert(0, "passed");
 }
 
