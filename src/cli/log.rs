@@ -1,8 +1,8 @@
 //! Where `tracing` events go: warnings and errors to standard error, and what `-d` selects to the `-D` file.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::PathBuf;
-use std::{fmt, io};
 
 use anyhow::{Context, Result};
 use tracing::{Event, Level, Subscriber};
@@ -16,6 +16,7 @@ use tracing_subscriber::registry::LookupSpan;
 use super::options::Options;
 use super::syntax::{number, one_of, text};
 use crate::host::output::Output;
+use crate::host::stream;
 
 /// Each item of `-d`, with its help.
 pub const ITEMS: &[(&str, &str)] = &[
@@ -80,7 +81,7 @@ impl Log {
                 let file = Output::create(path).with_context(|| format!("-D {}", path.display()))?;
                 BoxMakeWriter::new(move || file.clone())
             }
-            None => BoxMakeWriter::new(io::stderr),
+            None => BoxMakeWriter::new(stream::stderr),
         };
         // `Targets` matches by prefix, and would take `cpu_reset` for a part of `cpu`.
         let level = |name| if self.targets.contains(&name) { LevelFilter::INFO } else { LevelFilter::OFF };
@@ -90,7 +91,7 @@ impl Log {
         let problems = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::WARN);
         let subscriber = tracing_subscriber::registry()
             .with(layer().event_format(Line).with_writer(file).with_filter(selected))
-            .with(layer().event_format(Line).with_writer(io::stderr).with_filter(problems));
+            .with(layer().event_format(Line).with_writer(stream::stderr).with_filter(problems));
         Ok(tracing::subscriber::set_global_default(subscriber)?)
     }
 }

@@ -108,7 +108,7 @@ fn handle_signals(control: Arc<OnceLock<Control>>) -> Result<()> {
     let stop = move || {
         // Start-up may be waiting for a pipe.
         let Some(control) = control.get() else { std::process::exit(1) };
-        let _ = writeln!(std::io::stderr(), "hartwell: terminating on a signal");
+        let _ = crate::host::stream::stderr().write_all(b"hartwell: terminating on a signal\n");
         control.quit();
     };
     quit::on_signal(stop).context("cannot handle signals")

@@ -77,14 +77,13 @@ impl Watchdog {
 }
 
 fn announce(explanation: &str) {
-    let mut out = io::stderr().lock();
     // A terminal may be raw, and the guest may have left its line unfinished.
-    let text = match out.is_terminal() {
+    let text = match io::stderr().is_terminal() {
         true => format!("\nhartwell: {explanation}").replace('\n', "\r\n"),
         false => format!("hartwell: {explanation}"),
     };
     // There is nowhere else to report a failure of standard error.
-    let _ = out.write_all(text.as_bytes());
+    let _ = crate::host::stream::stderr().write_all(text.as_bytes());
 }
 
 impl Drop for Watchdog {

@@ -159,12 +159,11 @@ impl<'a> Buffer<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::host::seeded(32))]
 
         #[test]
         fn any_window_of_any_pieces_passes_through_a_file(

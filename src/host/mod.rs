@@ -17,6 +17,7 @@ pub mod output;
 pub mod prefault;
 pub mod quit;
 pub mod spelling;
+pub mod stream;
 pub mod tap;
 pub mod temporary;
 pub mod terminal;

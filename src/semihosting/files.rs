@@ -8,13 +8,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
 use serde::{Deserialize, Serialize};
 
 use super::errno;
 use crate::chardev::{CharBackend, Chardevs, Input};
+use crate::host::descriptor::allowance;
+use crate::host::stream::{self, Patient};
 
 const MAX_HANDLES: usize = 1024;
 /// The magic number, and the bits for `SYS_EXIT_EXTENDED` and for a separate standard error.
@@ -57,17 +59,21 @@ pub struct Files {
     console: Console,
     /// Handle N is at N - 1, since zero is none.
     handles: Vec<Option<(Handle, Origin)>>,
+    /// The most handles.
+    limit: usize,
 }
 
 impl Files {
     pub fn new(console: Console) -> Self {
-        Self { shown: None, console, handles: Vec::new() }
+        Self { shown: None, console, handles: Vec::new(), limit: allowance(MAX_HANDLES, 8) }
     }
 
     /// `mode` counts through `fopen`'s: `r`, `rb`, `r+` and `r+b`, then the same with `w` and with `a`.
+    ///
+    /// Fails with `AGAIN` where it would wait for a pipe to get a reader.
     pub fn open(&mut self, name: &OsStr, mode: u64) -> Result<u64, Errno> {
         let index = self.handles.iter().position(Option::is_none).unwrap_or(self.handles.len());
-        if index == MAX_HANDLES {
+        if index >= self.limit {
             return Err(Errno::MFILE);
         }
         let handle = self.reach(name, mode, OFlags::empty())?;
@@ -123,8 +129,12 @@ impl Files {
                     _ => (OFlags::WRONLY, OFlags::CREATE | OFlags::APPEND),
                 };
                 let access = if mode & 2 == 0 { access } else { OFlags::RDWR };
-                let flags = access | (creation - left_out) | OFlags::CLOEXEC | OFlags::NOCTTY;
-                Handle::File(rustix::fs::open(name, flags, Mode::from_raw_mode(0o644))?.into())
+                let flags = access | (creation - left_out) | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+                let is_pipe = || rustix::fs::stat(name).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
+                match rustix::fs::open(name, flags, Mode::from_raw_mode(0o644)) {
+                    Err(Errno::NXIO) if is_pipe() => return Err(Errno::AGAIN),
+                    opened => Handle::File(opened?.into()),
+                }
             }
         })
     }
@@ -153,7 +163,8 @@ impl Files {
             self.note(self.handles[handle as usize - 1].as_ref().is_some_and(|(_, origin)| origin.mode >= 8), bytes);
         }
         match self.get(handle)? {
-            Handle::File(file) | Handle::Standard(file) => file.write_all(bytes).map_err(errno),
+            Handle::File(file) => Patient::non_blocking(file).write_all(bytes).map_err(errno),
+            Handle::Standard(file) => Patient::inherited(file).write_all(bytes).map_err(errno),
             Handle::Features(_) => Err(Errno::BADF),
             Handle::Console => self.print(bytes),
         }
@@ -193,7 +204,7 @@ impl Files {
             return Ok(());
         }
         self.drain();
-        io::stderr().write_all(bytes).map_err(errno)
+        stream::stderr().write_all(bytes).map_err(errno)
     }
 
     /// Fails with `AGAIN` where it would wait.
@@ -214,9 +225,8 @@ impl Files {
     pub fn show_again(&self, shown: &Shown) {
         for (is_error, bytes) in shown {
             self.drain();
-            let stream: &mut dyn Write = if *is_error { &mut io::stderr() } else { &mut io::stdout() };
             // The guest has had its answer, whatever becomes of this.
-            let _ = stream.write_all(bytes).and_then(|()| stream.flush());
+            let _ = Patient::inherited(if *is_error { stderr() } else { stdout() }).write_all(bytes);
         }
     }
 

@@ -6,7 +6,7 @@
 mod files;
 
 use std::cell::RefCell;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
@@ -24,6 +24,7 @@ use crate::bus::{PowerLine, PowerRequest, VirtAddr};
 use crate::cpu::{AddressSpace, Hart};
 use crate::guest_error;
 use crate::host::clock::Clock;
+use crate::host::quit;
 use crate::state::{self, Value};
 
 const OPEN: u64 = 0x01;
@@ -56,7 +57,7 @@ const APPLICATION_EXIT: u64 = 0x20026;
 
 /// The longest name or command, and the most that moves in one piece.
 const CHUNK: usize = 64 << 10;
-/// How long a hart sleeps before it repeats a call that found no input.
+/// How long a hart sleeps before it looks again for input, or for the end of a command.
 const RETRY: Duration = Duration::from_millis(2);
 
 pub struct Semihosting {
@@ -73,6 +74,8 @@ pub struct Semihosting {
 struct Call<'a> {
     space: AddressSpace<'a>,
     argument: u64,
+    /// The most bytes that it moves, which is the size of RAM. Page tables can make a buffer endless.
+    limit: u64,
     /// What it has written, if anyone wants to know.
     writes: Option<RefCell<Writes>>,
 }
@@ -113,7 +116,8 @@ impl Semihosting {
     pub fn call(&self, hart: &mut Hart, is_wanted: bool) -> Effect {
         let [operation, argument] = [10, 11].map(|register| hart.core.state.x[register]);
         self.files.lock().shown = is_wanted.then(Vec::new);
-        let call = Call { space: hart.space(), argument, writes: is_wanted.then(RefCell::default) };
+        let limit = hart.platform().ram.size();
+        let call = Call { space: hart.space(), argument, limit, writes: is_wanted.then(RefCell::default) };
         let (outcome, writes) = (self.perform(operation, &call), call.writes.unwrap_or_default().into_inner());
         match outcome {
             // Waiting in here would keep the machine from pausing, so the hart makes the call again.
@@ -158,19 +162,7 @@ impl Semihosting {
             OPEN => files().open(&call.text(0, 2)?, call.field(1)?),
             CLOSE => files().close(call.field(0)?).map(|()| 0),
             WRITEC => files().print(&call.read(call.argument, 1)?).map(|()| 0),
-            WRITE0 => {
-                let (mut address, mut piece) = (VirtAddr(call.argument), [0; 256]);
-                loop {
-                    let readable = call.space.read(address, &mut piece);
-                    let len = piece[..readable].iter().position(|&byte| byte == 0);
-                    files().print(&piece[..len.unwrap_or(readable)])?;
-                    match len {
-                        Some(_) => return Ok(0),
-                        None if readable < piece.len() => return Err(Errno::FAULT),
-                        None => address = address + readable as u64,
-                    }
-                }
-            }
+            WRITE0 => self.print_string(call).map(|()| 0),
             READ | WRITE => self.transfer(call, operation == WRITE),
             READC => files().key().map(u64::from),
             ISERROR => Ok(call.field(0)? >> 63),
@@ -187,8 +179,7 @@ impl Semihosting {
             TIME => Ok(self.clock.calendar_nanos() / 1_000_000_000),
             SYSTEM => {
                 files().drain();
-                let status = Command::new("/bin/sh").arg("-c").arg(call.text(0, 1)?).status();
-                status.map(|status| status.into_raw() as u64).map_err(errno)
+                run_shell(&call.text(0, 1)?).map_err(errno)
             }
             ERRNO => Ok(*self.errno.lock() as u64),
             GET_CMDLINE => {
@@ -218,11 +209,26 @@ impl Semihosting {
         }
     }
 
+    fn print_string(&self, call: &Call<'_>) -> Result<(), Errno> {
+        let mut piece = [0; 256];
+        for offset in (0..call.limit).step_by(piece.len()).take_while(|_| !quit::is_overdue()) {
+            let readable = call.space.read(VirtAddr(call.argument) + offset, &mut piece);
+            let len = piece[..readable].iter().position(|&byte| byte == 0);
+            self.files.lock().print(&piece[..len.unwrap_or(readable)])?;
+            match len {
+                Some(_) => return Ok(()),
+                None if readable < piece.len() => break,
+                None => {}
+            }
+        }
+        Err(Errno::FAULT)
+    }
+
     /// Returns how many bytes did not move.
     fn transfer(&self, call: &Call<'_>, is_write: bool) -> Result<u64, Errno> {
         let (handle, start, len) = (call.field(0)?, call.field(1)?, call.field(2)?);
         let mut done = 0;
-        while done < len {
+        while done < len.min(call.limit) && !quit::is_overdue() {
             let (address, wanted) = (start.wrapping_add(done), CHUNK.min((len - done) as usize));
             // Reading the buffer first shows that it is there, before any input is consumed.
             let moved = call.read(address, wanted).and_then(|mut bytes| match is_write {
@@ -239,7 +245,7 @@ impl Semihosting {
                 Err(error) => return Ok(self.fail(error, len - done)),
             }
         }
-        Ok(0)
+        Ok(len - done)
     }
 }
 
@@ -276,6 +282,19 @@ impl Call<'_> {
 
     fn put_words(&self, address: u64, words: &[u64]) -> Result<u64, Errno> {
         self.write(address, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()).map(|()| 0)
+    }
+}
+
+/// Returns the wait status. The shell is killed if the user wants to quit.
+fn run_shell(command: &OsStr) -> std::io::Result<u64> {
+    let mut shell = Command::new("/bin/sh").arg("-c").arg(command).spawn()?;
+    loop {
+        match shell.try_wait()? {
+            Some(status) => return Ok(status.into_raw() as u64),
+            None if quit::is_overdue() => shell.kill()?,
+            None => {}
+        }
+        std::thread::sleep(RETRY);
     }
 }
 

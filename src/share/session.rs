@@ -6,13 +6,13 @@ use std::sync::{Arc, LazyLock};
 
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
-use rustix::process::{self, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
 use super::fids::{Fid, Fids, Role};
 use super::folder::{Folder, Node, reopen, split};
 use super::wire::*;
 use super::{Buffer, Server, ShareOptions, require};
+use crate::host::descriptor::allowance;
 use crate::state::{self, Loader, Saver, Stateful, Value};
 
 const VERSION: &[u8] = b"9P2000.L";
@@ -22,7 +22,8 @@ const MAX_MSIZE: u32 = 1 << 20;
 const MAX_REQUEST: u64 = 8192;
 /// The most names in one walk.
 const MAX_WALK: u16 = 16;
-const MAX_OPEN_FILES: u64 = 1 << 15;
+/// In all folders together.
+const MAX_OPEN_FILES: usize = 1 << 15;
 
 /// All that the client knows of a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(options: &ShareOptions) -> io::Result<Self> {
-        static MAX_FILES: LazyLock<Arc<usize>> = LazyLock::new(|| file_allowance().into());
+        static MAX_FILES: LazyLock<Arc<usize>> = LazyLock::new(|| allowance(MAX_OPEN_FILES, 2).into());
         Ok(Self { folder: Folder::open(options)?, fids: Fids::new(MAX_FILES.clone()), msize: MIN_MSIZE })
     }
 
@@ -243,16 +244,6 @@ impl Server for Session {
         self.fids.clear();
         self.msize = MIN_MSIZE;
     }
-}
-
-/// How many files a guest may hold open in all folders. The process's limit is raised for them, and half of it is left to the rest.
-fn file_allowance() -> usize {
-    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(2 * MAX_OPEN_FILES);
-    let current = current.unwrap_or(u64::MAX);
-    let raised =
-        current < wanted && process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
-    (if raised { wanted } else { current } / 2).min(MAX_OPEN_FILES) as usize
 }
 
 impl Stateful for Session {

@@ -71,7 +71,7 @@ impl Dhcp {
             ));
         }
         let bootfile = text("bootfile", &options.bootfile, COOKIE - FILE - 1)?.to_owned();
-        let pool = (0..POOL_SIZE).map(|index| Ipv4Addr::from(plan.dhcp_start.to_bits() + index));
+        let pool = (0..POOL_SIZE).map(|index| Ipv4Addr::from(plan.dhcp_start.to_bits().saturating_add(index)));
         let leases = pool.filter(|&address| plan.is_guest(address)).map(|address| (address, None)).collect();
         Ok(Self { plan, settings, bootfile, leases })
     }
@@ -132,6 +132,10 @@ impl Dhcp {
         reply.resize(OPTIONS, 0);
         let mut header = DhcpPacket::new_unchecked(&mut reply);
         header.set_opcode(DhcpOpCode::Reply);
+        header.set_hops(0);
+        if refused || kind == Some(DhcpMessageType::Offer) {
+            header.set_client_ip(Ipv4Addr::UNSPECIFIED);
+        }
         header.set_your_ip(lease.unwrap_or(Ipv4Addr::UNSPECIFIED));
         header.set_server_ip(if refused { Ipv4Addr::UNSPECIFIED } else { self.plan.gateway });
         header.set_magic_number(MAGIC_COOKIE);

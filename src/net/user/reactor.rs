@@ -36,6 +36,7 @@ pub struct Reactor {
     /// When the thread next wakes. It is no later than any timer, and stays when one is cancelled, so that a stream
     /// of short-lived timers does not interrupt the thread each time.
     alarm: Option<Instant>,
+    /// It may still hold tokens that have left `is_ready`.
     ready: VecDeque<Token>,
     is_ready: HashSet<Token>,
 }
@@ -70,8 +71,8 @@ impl Reactor {
     /// Drops all that is kept for a socket that is about to close.
     pub fn forget(&mut self, token: Token) {
         self.cancel(token);
-        if self.is_ready.remove(&token) {
-            self.ready.retain(|&other| other != token);
+        if self.is_ready.remove(&token) && self.ready.len() > 2 * self.is_ready.len() {
+            self.ready.retain(|other| self.is_ready.contains(other));
         }
     }
 
@@ -115,11 +116,11 @@ impl Reactor {
     }
 
     pub fn take_ready(&mut self) -> Option<Token> {
-        self.ready.pop_front().inspect(|token| _ = self.is_ready.remove(token))
+        std::iter::from_fn(|| self.ready.pop_front()).find(|token| self.is_ready.remove(token))
     }
 
     pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !self.is_ready.is_empty()
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Stack {
     pub waker: Option<Waker>,
     pub cx: Context,
     pub udp: Udp,
-    tcp: Tcp,
+    pub tcp: Tcp,
     dhcp: Dhcp,
     tftp: Option<Tftp>,
     fragments: Fragments,
@@ -58,7 +58,7 @@ impl Stack {
         Ok(Self {
             waker: None,
             cx: Context { plan, link: Link::new(plan), reactor: Reactor::new(registry).map_err(NetError::Start)? },
-            udp: Udp::default(),
+            udp: Udp::new(),
             tcp: Tcp::new(),
             dhcp: Dhcp::new(options, plan)?,
             tftp: options.tftp.as_deref().map(Tftp::new).transpose()?,

@@ -15,9 +15,10 @@ use super::engine::{Engine, Socket};
 use super::plan::Ends;
 use super::reactor::Kind;
 use super::stack::Context;
+use crate::host::descriptor::allowance;
 use crate::net::Offload;
 
-pub const MAX_CONNECTIONS: usize = 2048;
+const MAX_CONNECTIONS: usize = 2048;
 /// So many connections at a time have windows of 256 KiB. The rest have 64 KiB.
 const MAX_WIDE: usize = 64;
 const WIDE_SHIFT: u32 = 2;
@@ -28,6 +29,8 @@ const MIN_TIMER: Duration = Duration::from_millis(10);
 
 pub struct Tcp {
     pub engine: Engine,
+    /// The most connections.
+    pub limit: usize,
     connections: HashMap<Token, Connection>,
     /// The connections that the guest still takes part in.
     by_ends: HashMap<Ends, Token>,
@@ -40,7 +43,8 @@ pub struct Tcp {
 impl Tcp {
     pub fn new() -> Self {
         let (connections, by_ends, listeners) = Default::default();
-        Self { engine: Engine::new(), connections, by_ends, listeners, spare: Vec::new(), wide_count: 0 }
+        let limit = allowance(MAX_CONNECTIONS, 4);
+        Self { engine: Engine::new(), limit, connections, by_ends, listeners, spare: Vec::new(), wide_count: 0 }
     }
 
     /// Forwards a host port to the guest, and returns the port that it got.
@@ -129,7 +133,7 @@ impl Tcp {
     }
 
     fn has_room(&self) -> bool {
-        self.connections.len() < MAX_CONNECTIONS
+        self.connections.len() < self.limit
     }
 
     fn open(&mut self, ends: Ends, mut stream: TcpStream, syn: Option<&[u8]>, cx: &mut Context) -> Option<Token> {

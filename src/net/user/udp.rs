@@ -17,9 +17,9 @@ use super::plan::{DNS_PORT, Ends};
 use super::reactor::Kind;
 use super::stack::Context;
 use super::tftp::TFTP_PORT;
+use crate::host::descriptor::allowance;
 
-/// One flow more pushes out the one that is nearest to its end.
-pub const MAX_FLOWS: usize = 512;
+const MAX_FLOWS: usize = 512;
 /// How long a flow lasts after its last datagram.
 pub const LIFETIME: Duration = Duration::from_secs(240);
 /// Resolvers use a new port for each query.
@@ -49,14 +49,20 @@ fn changes_port(ends: Ends) -> bool {
     ends.remote.port() == TFTP_PORT
 }
 
-#[derive(Default)]
 pub struct Udp {
+    /// One flow more than this pushes out the one that is nearest to its end.
+    pub limit: usize,
     flows: HashMap<Token, Flow>,
     by_ends: HashMap<Ends, Token>,
     listeners: HashMap<Token, (UdpSocket, SocketAddrV4)>,
 }
 
 impl Udp {
+    pub fn new() -> Self {
+        let (flows, by_ends, listeners) = Default::default();
+        Self { limit: allowance(MAX_FLOWS, 16), flows, by_ends, listeners }
+    }
+
     /// Forwards a host port to the guest, and returns the port that it got.
     pub fn listen(&mut self, host: SocketAddr, guest: SocketAddrV4, cx: &mut Context) -> io::Result<(Token, u16)> {
         let mut socket = UdpSocket::bind(host)?;
@@ -76,7 +82,9 @@ impl Udp {
     /// Takes a datagram from the guest. `packet` is the IP packet around it.
     pub fn send(&mut self, ends: Ends, packet: &[u8], payload: &[u8], cx: &mut Context) {
         let transfer = Ends { remote: SocketAddrV4::new(*ends.remote.ip(), TFTP_PORT), ..ends };
-        let token = match self.by_ends.get(&ends).or_else(|| self.by_ends.get(&transfer)) {
+        // A client of a forwarded port hears only at the port that it spoke from, even if that is TFTP's.
+        let is_guests = |token: &&Token| matches!(self.flows[*token].via, Via::OwnSocket(..));
+        let token = match self.by_ends.get(&ends).or_else(|| self.by_ends.get(&transfer).filter(is_guests)) {
             Some(&token) => token,
             None => match cx.plan.route(ends.remote).map(|peer| self.open(ends, peer, packet, cx)) {
                 Some(Ok(token)) => token,
@@ -170,7 +178,7 @@ impl Udp {
     }
 
     fn insert(&mut self, token: Token, ends: Ends, peer: SocketAddr, via: Via, cx: &mut Context) {
-        if self.flows.len() == MAX_FLOWS
+        if self.flows.len() >= self.limit
             && let Some((&stalest, _)) = self.flows.iter().min_by_key(|(_, flow)| flow.expiry)
         {
             self.close(stalest, cx);

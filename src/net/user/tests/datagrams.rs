@@ -11,7 +11,7 @@ use super::{pattern, seeded};
 use crate::net::UserOptions;
 use crate::net::user::link::{ip_packet, udp_datagram};
 use crate::net::user::plan::Ends;
-use crate::net::user::udp::{DNS_LIFETIME, LIFETIME, MAX_FLOWS};
+use crate::net::user::udp::{DNS_LIFETIME, LIFETIME};
 
 const CLIENT: SocketAddrV4 = SocketAddrV4::new(GUEST, 2000);
 const PORT_UNREACHABLE: (u8, u8) = (3, 3);
@@ -163,8 +163,9 @@ fn dns_goes_to_the_resolver_and_restrict_lets_nothing_out() {
 #[test]
 fn flows_are_bounded_and_expire() {
     let ((_server, address), mut wire) = (peer(), Wire::new(&UserOptions::default()));
-    (1..MAX_FLOWS as u16 + 50).for_each(|port| wire.send(&udp_frame(at(GUEST, port), address, b"")));
-    for (time, count) in [(DNS_LIFETIME, MAX_FLOWS), (LIFETIME, 0)] {
+    let limit = wire.net.0.lock().udp.limit;
+    (1..limit as u16 + 50).for_each(|port| wire.send(&udp_frame(at(GUEST, port), address, b"")));
+    for (time, count) in [(DNS_LIFETIME, limit), (LIFETIME, 0)] {
         wire.skip(time);
         assert_eq!(wire.net.0.lock().udp.flow_count(), count);
     }

@@ -6,12 +6,7 @@ mod malformed;
 mod services;
 mod streams;
 
-use proptest::prelude::ProptestConfig;
-use proptest::test_runner::RngSeed;
-
-fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
-}
+use crate::host::seeded;
 
 /// Bytes in which a lost, repeated or misplaced run shows.
 fn pattern(len: usize) -> Vec<u8> {

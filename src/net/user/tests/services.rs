@@ -56,6 +56,20 @@ fn dhcp_describes_qemus_network() {
 }
 
 #[test]
+fn an_offer_and_a_refusal_repeat_neither_the_hops_nor_the_clients_address() {
+    let mut wire = Wire::new(&restricted());
+    for (options, is_refused) in [(DISCOVER, false), (&[53, 1, 3], true)] {
+        let mut message = dhcp_frame(1, options).split_off(42);
+        message[3] = 2;
+        message[12..16].copy_from_slice(&[10, 0, 2, 99]);
+        wire.send(&udp_frame(at(Ipv4Addr::UNSPECIFIED, 68), at(Ipv4Addr::BROADCAST, 67), &message));
+        let reply = DhcpPacket::new_checked(wire.datagram().2).unwrap();
+        assert_eq!((reply.hops(), reply.client_ip()), (0, Ipv4Addr::UNSPECIFIED));
+        assert_eq!(reply.your_ip().is_unspecified(), is_refused);
+    }
+}
+
+#[test]
 fn each_card_keeps_its_own_address() {
     let mut wire = Wire::new(&restricted());
     let mut lease = |card, options: &[u8]| {
@@ -127,7 +141,8 @@ fn a_wrong_option_is_named() {
 #[test]
 fn dropping_the_network_frees_its_ports_and_its_thread_lets_go_of_the_waker() {
     let wire = Wire::new(&restricted());
-    let port = wire.forward("tcp", 22);
+    // At an address of its own, so that no other test takes the port once it is free.
+    let port = wire.net.forwards().add("tcp:127.0.77.1:0-:22".parse().unwrap()).unwrap().host.address;
     drop(wire.net);
     assert_eq!(wire.wakes.recv_timeout(PATIENCE), Err(std::sync::mpsc::RecvTimeoutError::Disconnected));
     // The waker goes a moment before the sockets.

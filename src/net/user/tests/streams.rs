@@ -7,14 +7,12 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use rustix::net::{self, sockopt};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::{RecvError, State};
 use smoltcp::wire::{TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
 
 use super::guest::*;
 use super::{pattern, seeded};
-use crate::net::user::tcp::MAX_CONNECTIONS;
 use crate::net::{GuestOffloads, UserOptions};
 
 const OFFLOADS: [GuestOffloads; 3] =
@@ -322,8 +320,6 @@ fn dns_over_tcp_goes_to_the_resolver_and_restrict_lets_nothing_out() {
 
 #[test]
 fn connections_are_bounded_and_a_closed_one_makes_room() {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let ((listener, address), mut wire) = (server(), Wire::new(&UserOptions::default()));
     let open = |wire: &mut Wire, port| {
         wire.send(&syn(port, address.port(), 7));
@@ -333,7 +329,8 @@ fn connections_are_bounded_and_a_closed_one_makes_room() {
             (after(&answer), listener.accept().unwrap().0)
         })
     };
-    let all: Vec<_> = (1..=MAX_CONNECTIONS as u16).map(|port| open(&mut wire, port).unwrap()).collect();
+    let limit = wire.net.0.lock().tcp.limit as u16;
+    let all: Vec<_> = (1..=limit).map(|port| open(&mut wire, port).unwrap()).collect();
     assert!(open(&mut wire, 9000).is_none());
     let client = patient(TcpStream::connect(wire.forward("tcp", 22)).unwrap());
     assert!(is_reset(&client));
