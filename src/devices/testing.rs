@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::bus::{Device, HartLine, IrqLine};
 use crate::host::Waker;
@@ -12,7 +11,7 @@ use crate::host::clock::Clock;
 
 /// The same cases on every run.
 pub fn seeded() -> ProptestConfig {
-    ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    crate::host::seeded(128)
 }
 
 pub fn harts(count: usize) -> Vec<Arc<HartLine>> {

@@ -14,7 +14,13 @@ use crate::host::clock::Clock;
 use crate::net::Networks;
 use crate::share::Session;
 
-fn serial(bus: &SerialBus, waker: &Waker, gate: &Arc<Gate>, chardevs: &Chardevs) -> Result<VirtioConsole> {
+fn serial(
+    bus: &SerialBus,
+    waker: &Waker,
+    gate: &Arc<Gate>,
+    clock: &Arc<Clock>,
+    chardevs: &Chardevs,
+) -> Result<VirtioConsole> {
     let mut ports = Vec::new();
     for SerialPort { identity, chardev } in &bus.ports {
         let backend: Box<dyn CharBackend> = match chardev {
@@ -23,7 +29,7 @@ fn serial(bus: &SerialBus, waker: &Waker, gate: &Arc<Gate>, chardevs: &Chardevs)
         };
         let mut backend = gate.console(backend);
         backend.connect(waker.clone());
-        ports.push((identity.clone(), backend));
+        ports.push((identity.clone(), backend, Pacer::new(clock.clone(), waker.clone())));
     }
     Ok(VirtioConsole::new(bus.max_ports, ports))
 }
@@ -55,7 +61,7 @@ pub fn virtio(
                 .with_context(|| format!("shared folder {}", folder.path.display()))?;
             Box::new(VirtioShare::new(session, tag, Pacer::new(clock.clone(), waker)))
         }
-        VirtioKind::Serial(bus) => Box::new(serial(bus, &waker, gate, chardevs)?),
+        VirtioKind::Serial(bus) => Box::new(serial(bus, &waker, gate, clock, chardevs)?),
         VirtioKind::Rng { source: None } => Box::new(VirtioRng::new(gate.random(|| Ok(gate.entropy()))?)),
         VirtioKind::Rng { source: Some(path) } => {
             let file = gate

@@ -108,8 +108,9 @@ impl Sbi {
             1 => self.put_byte(arguments[0]),
             2 => self.console.lock().take().map_or(u64::MAX, u64::from),
             3 => {
+                let was_pending = hart.core.state.mip & interrupt::SSI != 0;
                 hart.core.state.mip &= !interrupt::SSI;
-                0
+                was_pending.into()
             }
             4 => {
                 let targets = remote::legacy_targets(hart, arguments[0])?;

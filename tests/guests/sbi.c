@@ -86,7 +86,8 @@ TEST(a_hart_sends_itself_an_ipi, IN_S | PAGED) {
     AT(u64, window) = 1;
     SBI(LEGACY_SEND_IPI, 0, window);
     sleep_until(SSI);
-    sbi(LEGACY_CLEAR_IPI, 0);
+    CHECK_ERROR(1, LEGACY_CLEAR_IPI, 0);
+    CHECK_ERROR(0, LEGACY_CLEAR_IPI, 0);
     CHECK_EQ(csr_read(sip), 0);
 }
 

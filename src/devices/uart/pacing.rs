@@ -38,7 +38,8 @@ impl Pacing {
             self.began = now();
         } else if self.count == BURST {
             let now = now();
-            self.paused_until = Some(now + (now.saturating_sub(self.began) * REST_FACTOR).min(LONGEST_PAUSE_NANOS));
+            let rest = now.saturating_sub(self.began).saturating_mul(REST_FACTOR);
+            self.paused_until = Some(now + rest.min(LONGEST_PAUSE_NANOS));
         }
         self.paused_until
     }

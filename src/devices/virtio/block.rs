@@ -223,8 +223,8 @@ impl VirtioDevice for VirtioBlock {
         self.drive.state.driver_flushes = features & feature_mask(&[VIRTIO_BLK_F_FLUSH]) != 0;
     }
 
-    fn notify(&mut self, _queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
-        self.pacer.run(queues, |chain| self.drive.serve(chain))
+    fn notify(&mut self, queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        self.pacer.run(queue, queues, |chain| self.drive.serve(chain))
     }
 
     fn service(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {

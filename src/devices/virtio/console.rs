@@ -10,7 +10,8 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_CONSOLE;
 
-use super::{DriverError, Queues, VirtioDevice, feature_mask};
+use super::pacer::{BUDGET, Served};
+use super::{DriverError, Pacer, Queues, VirtioDevice, feature_mask};
 use crate::chardev::{CharBackend, Input};
 use crate::guest_error;
 use crate::state::{self, Loader, Saver, Stateful, Value};
@@ -52,12 +53,16 @@ struct PortState {
     host_is_open: bool,
     /// Taken from the back end, and waiting for a buffer. It outlasts a reset.
     input: Vec<u8>,
+    /// How much of the transmit queue's first chain has gone out.
+    #[serde(default)]
+    sent: usize,
 }
 
 struct Port {
     identity: PortIdentity,
     state: PortState,
     backend: Box<dyn CharBackend>,
+    pacer: Pacer,
 }
 
 pub struct VirtioConsole {
@@ -67,10 +72,9 @@ pub struct VirtioConsole {
 
 impl VirtioConsole {
     /// The ports' numbers are distinct and below `max_ports`.
-    pub fn new(max_ports: u32, ports: Vec<(PortIdentity, Box<dyn CharBackend>)>) -> Self {
-        let ports =
-            ports.into_iter().map(|(identity, backend)| Port { identity, state: PortState::default(), backend });
-        Self { max_ports, ports: ports.collect() }
+    pub fn new(max_ports: u32, ports: Vec<(PortIdentity, Box<dyn CharBackend>, Pacer)>) -> Self {
+        let port = |(identity, backend, pacer)| Port { identity, state: PortState::default(), backend, pacer };
+        Self { max_ports, ports: ports.into_iter().map(port).collect() }
     }
 
     fn take_control(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
@@ -106,18 +110,28 @@ impl Port {
         }
     }
 
+    /// A chain goes out in pieces, so that neither its length nor a slow reader holds the hart.
     fn transmit(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
         let queue = self.receive_queue() + 1;
-        while self.backend.has_room()
-            && let Some(mut chain) = queues.pop(queue)?
-        {
-            let mut bytes = vec![0; chain.reader.len().min(CHUNK)];
-            while let len @ 1.. = chain.reader.get(&mut bytes) {
-                self.backend.write(&bytes[..len]);
-            }
-            queues.complete(queue, &chain, 0)?;
+        let Self { state: PortState { sent, .. }, backend, pacer, .. } = self;
+        if !backend.has_room() {
+            return Ok(());
         }
-        Ok(())
+        pacer.run(queue, queues, |chain| {
+            let before = chain.reader.skip(*sent);
+            let (mut bytes, mut cost) = (vec![0; chain.reader.len().min(CHUNK)], 0);
+            while !chain.reader.is_empty() {
+                if cost >= BUDGET || !backend.has_room() {
+                    *sent = before + cost as usize;
+                    return Ok(Served::NotYet);
+                }
+                let len = chain.reader.get(&mut bytes);
+                backend.write(&bytes[..len]);
+                cost += len as u64;
+            }
+            *sent = 0;
+            Ok(Served::Done { written: 0, cost })
+        })
     }
 
     fn receive(&mut self, queues: &mut Queues<'_>) -> Result<(), DriverError> {
@@ -201,7 +215,8 @@ impl VirtioDevice for VirtioConsole {
     }
 
     fn reset(&mut self) {
-        for Port { state, .. } in &mut self.ports {
+        for Port { state, pacer, .. } in &mut self.ports {
+            pacer.reset();
             *state = PortState { input: std::mem::take(&mut state.input), ..PortState::default() };
         }
     }
@@ -213,14 +228,22 @@ impl VirtioDevice for VirtioConsole {
 
 impl Stateful for VirtioConsole {
     fn save(&mut self, _: &mut Saver) -> anyhow::Result<Value> {
-        state::encode(&self.ports.iter().map(|port| &port.state).collect::<Vec<_>>())
+        let save = |Port { state, pacer, .. }: &Port| {
+            let (mut record, (key, value)) = (state::encode(state)?, pacer.save()?);
+            record.as_map_mut().expect("a struct is a map").push((key.into(), value));
+            Ok(record)
+        };
+        self.ports.iter().map(save).collect::<anyhow::Result<_>>().map(Value::Array)
     }
 
     fn restore(&mut self, value: &Value, _: &Loader) -> anyhow::Result<()> {
         let states: Vec<PortState> = state::decode(value)?;
         ensure!(states.len() == self.ports.len(), "it has another number of ports");
         ensure!(states.iter().all(|state| state.input.len() <= CHUNK), "a port has too much input");
-        self.ports.iter_mut().zip(states).for_each(|(port, state)| port.state = state);
+        for ((port, state), record) in self.ports.iter_mut().zip(states).zip(value.as_array().into_iter().flatten()) {
+            port.state = state;
+            port.pacer.restore(record)?;
+        }
         Ok(())
     }
 }

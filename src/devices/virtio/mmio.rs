@@ -85,8 +85,8 @@ impl VirtioMmio {
             VIRTIO_MMIO_QUEUE_READY if !legacy => ring.is_some_and(|ring| ring.ready).into(),
             VIRTIO_MMIO_INTERRUPT_STATUS => transport.state.interrupt_status,
             VIRTIO_MMIO_STATUS => transport.state.status,
-            // A length of all ones says that there is no such shared memory region.
-            VIRTIO_MMIO_SHM_LEN_LOW | VIRTIO_MMIO_SHM_LEN_HIGH => u32::MAX,
+            // A length and a base of all ones say that there is no such shared memory region.
+            VIRTIO_MMIO_SHM_LEN_LOW..=VIRTIO_MMIO_SHM_BASE_HIGH => u32::MAX,
             VIRTIO_MMIO_CONFIG_GENERATION => 0,
             _ => {
                 guest_error!("virtio-mmio: version {} has no readable register at {register:#x}", self.version as u32);
@@ -110,6 +110,7 @@ impl VirtioMmio {
                 }
             }
             VIRTIO_MMIO_GUEST_PAGE_SIZE => registers.guest_page_shift = value.trailing_zeros() % u32::BITS,
+            VIRTIO_MMIO_SHM_SEL => {}
             VIRTIO_MMIO_QUEUE_SEL => registers.queue_sel = value as usize,
             VIRTIO_MMIO_STATUS => {
                 if value as u8 == 0 {
@@ -147,7 +148,6 @@ impl VirtioMmio {
             (VIRTIO_MMIO_QUEUE_USED_LOW | VIRTIO_MMIO_QUEUE_USED_HIGH, false) => {
                 set_half(&mut ring.used.0, high, value)
             }
-            (VIRTIO_MMIO_SHM_SEL, false) => {}
             _ => guest_error!(
                 "virtio-mmio: version {} has no writable register at {register:#x} \
                  (-global virtio-mmio.force-legacy=true|false selects version 1 or 2)",

@@ -39,22 +39,22 @@ impl Pacer {
         Self { timer: Timer::new(clock.clone(), waker), clock, resumes_at: None }
     }
 
-    /// Serves queue 0.
     pub(super) fn run(
         &mut self,
+        queue: usize,
         queues: &mut Queues<'_>,
         mut serve: impl FnMut(&mut Chain<'_>) -> Result<Served, DriverError>,
     ) -> Result<(), DriverError> {
         self.reset();
         let mut spent = 0;
-        while let Some(mut chain) = queues.pop(0)? {
+        while let Some(mut chain) = queues.pop(queue)? {
             let served = if spent < BUDGET { serve(&mut chain)? } else { Served::NotYet };
             let Served::Done { written, cost } = served else {
-                queues.put_back(0, 1);
+                queues.put_back(queue, 1);
                 self.resume_at(self.clock.nanos() + REST);
                 break;
             };
-            queues.complete(0, &chain, written)?;
+            queues.complete(queue, &chain, written)?;
             spent += cost;
         }
         Ok(())

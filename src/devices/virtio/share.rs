@@ -43,8 +43,8 @@ impl VirtioDevice for VirtioShare {
         [&(self.tag.len() as u16).to_le_bytes(), self.tag.as_bytes()].concat()
     }
 
-    fn notify(&mut self, _queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
-        self.pacer.run(queues, |chain| {
+    fn notify(&mut self, queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
+        self.pacer.run(queue, queues, |chain| {
             let len = Buffer::reading(chain.reader.slices(), |request| {
                 Buffer::filling(chain.writer.slices(), |reply| self.server.serve(request, reply))
             });

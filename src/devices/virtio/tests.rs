@@ -75,6 +75,12 @@ fn assert_echoes(driver: &mut Driver) {
 }
 
 #[test]
+fn there_is_no_shared_memory_region() {
+    let mut driver = Driver::start(Echo::default(), MmioVersion::Modern, 0);
+    assert!((VIRTIO_MMIO_SHM_LEN_LOW..=VIRTIO_MMIO_SHM_BASE_HIGH).step_by(4).all(|at| driver.read(at) == u32::MAX));
+}
+
+#[test]
 fn slots_identify_themselves() {
     assert_eq!(MmioVersion::default(), MmioVersion::Legacy);
     for (version, number) in VERSIONS.into_iter().zip(1..) {

@@ -14,6 +14,8 @@ struct Peer {
     output: Vec<u8>,
     is_absent: bool,
     is_slow: bool,
+    /// Each write leaves it slow.
+    tires: bool,
 }
 
 impl CharBackend for Arc<Mutex<Peer>> {
@@ -22,8 +24,10 @@ impl CharBackend for Arc<Mutex<Peer>> {
     }
 
     fn write(&mut self, bytes: &[u8]) -> bool {
-        self.lock().output.extend(bytes);
-        self.has_room()
+        let mut peer = self.lock();
+        peer.output.extend(bytes);
+        peer.is_slow |= peer.tires;
+        !peer.is_slow
     }
 
     fn has_room(&self) -> bool {
@@ -37,7 +41,8 @@ impl CharBackend for Arc<Mutex<Peer>> {
 
 fn start(identity: PortIdentity, version: usize, features: u64) -> (Driver, Arc<Mutex<Peer>>) {
     let peer = Arc::new(Mutex::new(Peer::default()));
-    (Driver::start(VirtioConsole::new(4, vec![(identity, Box::new(peer.clone()))]), VERSIONS[version], features), peer)
+    let console = VirtioConsole::new(4, vec![(identity, Box::new(peer.clone()), Pacer::counted().0)]);
+    (Driver::start(console, VERSIONS[version], features), peer)
 }
 
 fn message(number: u32, event: u16, value: u16) -> Vec<u8> {
@@ -67,6 +72,20 @@ fn a_plain_console_needs_no_control_queue() {
         peer.lock().is_slow = false;
         driver.service();
         assert!(driver.take_used(1).is_some());
+    }
+}
+
+#[test]
+fn a_long_chain_waits_for_a_slow_reader_and_loses_nothing() {
+    let (mut driver, peer) = start(PortIdentity { is_console: true, ..Default::default() }, 0, 0);
+    let bytes: Vec<u8> = (0..=250).cycle().take(3 * CHUNK - 1).collect();
+    peer.lock().tires = true;
+    driver.add(1, &[Readable(&bytes[..7]), Readable(&bytes[7..])]);
+    for pieces in 1..=3 {
+        peer.lock().is_slow = false;
+        driver.notify(1);
+        assert!(peer.lock().output == bytes[..bytes.len().min(pieces * CHUNK)]);
+        assert_eq!(driver.take_used(1).is_some(), pieces == 3);
     }
 }
 
