@@ -1,5 +1,8 @@
 //! Reads the made-up kernel of `tests/guests/mock_linux.c`. `tests/debian` has the tests on a real one.
 
+#[path = "../../tests/common/kallsyms.rs"]
+mod made;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,31 +42,6 @@ fn build(offset: u64, version: &str, format: &str) -> (TempDir, PathBuf) {
     compile("mock_linux.c", &[&format!("-DVERSION=\"{version}\""), "-msmall-data-limit=0", &layout, format])
 }
 
-/// Every byte is its own token, except that 1 stands for `task`.
-fn kallsyms(symbols: &[(u64, String)], is_old: bool) -> Vec<u8> {
-    let (mut names, mut markers, mut tokens, mut index) = (vec![], vec![], vec![], vec![]);
-    for (number, (_, name)) in symbols.iter().enumerate() {
-        if number % 256 == 0 {
-            markers.extend((names.len() as u32).to_le_bytes());
-        }
-        let packed = format!("D{}", name.replace("task", "\x01"));
-        let length = packed.len();
-        names.extend(if length < 128 { vec![length as u8] } else { vec![length as u8 | 128, (length >> 7) as u8] });
-        names.extend(packed.bytes());
-    }
-    for token in 0..=255 {
-        index.extend((tokens.len() as u16).to_le_bytes());
-        tokens.extend(if token <= 1 { b"task\0".to_vec() } else { vec![token, 0] });
-    }
-    let base = symbols[0].0;
-    let offsets = symbols.iter().flat_map(|(address, _)| ((address - base) as u32).to_le_bytes()).collect();
-    let mut parts =
-        [symbols.len().to_le_bytes().into(), names, markers, tokens, index, offsets, base.to_le_bytes().into()];
-    parts.rotate_right(if is_old { 2 } else { 0 });
-    parts.iter_mut().for_each(|part| part.resize(part.len().next_multiple_of(8), 0));
-    parts.concat()
-}
-
 impl Mock {
     /// The kernel is `offset` bytes into RAM.
     fn new(offset: u64, tables: Tables) -> Self {
@@ -80,7 +58,7 @@ impl Mock {
         );
         symbols.sort();
         if tables != Tables::None {
-            put(start + 0x10_0000, &kallsyms(&symbols, tables == Tables::Old));
+            put(start + 0x10_0000, &made::table(&symbols, tables == Tables::Old));
         }
         if matches!(tables, Tables::All | Tables::Old) {
             put(start + 0x18_0000, elf.section_by_name(".BTF").unwrap().data().unwrap());
@@ -249,7 +227,7 @@ fn random_damage_gives_errors_and_no_hang() {
 #[test]
 fn a_damaged_symbol_table_is_survived() {
     let symbols: Vec<_> = (0..600).map(|number| (VIRTUAL + number, format!("task_{number}"))).collect();
-    let (table, mut random) = (kallsyms(&symbols, false), fastrand::Rng::with_seed(5));
+    let (table, mut random) = (made::table(&symbols, false), fastrand::Rng::with_seed(5));
     assert_eq!(kallsyms::find(&table).unwrap().address("task_599"), Some(VIRTUAL + 599));
     let refused = (0..500).filter(|_| {
         let mut damaged = table.clone();

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use config::FlagParser;
+pub use parse::{Script, Setting};
 pub use suite::run;
 
 /// The exit status if a test has failed, and if a script or the command line is wrong.
