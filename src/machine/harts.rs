@@ -15,15 +15,15 @@ use crate::cpu::{Hart, SLICE, Stop};
 /// Waking a thread takes a good part of this, so a hart whose sleeps have been shorter polls for so long first.
 const BRIEF: Duration = Duration::from_micros(250);
 
-pub struct Threads {
+pub enum Threads {
     /// One for each hart but the first, which runs on the calling thread.
-    workers: Vec<Worker>,
-    /// It takes the place of those when harts have to share host cores.
-    crowd: Option<Crowd>,
+    Own(Vec<Worker>),
+    /// For when harts have to share host cores.
+    Shared(Crowd),
 }
 
 /// A thread that borrows a processor for each run. It ends when this is dropped.
-struct Worker {
+pub struct Worker {
     lend: Sender<(Processor, Arc<Surroundings>)>,
     returned: Receiver<Processor>,
 }
@@ -35,7 +35,7 @@ impl Threads {
             && let cores = thread::available_parallelism().map_or(harts, usize::from)
             && cores < harts
         {
-            return Ok(Self { workers: Vec::new(), crowd: Some(Crowd::new(cores, lines)) });
+            return Ok(Self::Shared(Crowd::new(cores, lines)));
         }
         let workers = (1..harts).map(|id| {
             let ((lend, lent), (give_back, returned)) = (bounded::<(_, Arc<_>)>(1), bounded(1));
@@ -48,14 +48,15 @@ impl Threads {
             })?;
             Ok(Worker { lend, returned })
         });
-        Ok(Self { workers: workers.collect::<io::Result<_>>()?, crowd: None })
+        workers.collect::<io::Result<_>>().map(Self::Own)
     }
 
     /// Runs the harts in the mask `chosen` until the run control recalls them.
     pub fn run(&self, processors: &mut Vec<Processor>, chosen: u64, surroundings: &Arc<Surroundings>) {
-        if let Some(crowd) = &self.crowd {
-            return crowd.run(processors, chosen, surroundings);
-        }
+        let workers = match self {
+            Self::Own(workers) => workers,
+            Self::Shared(crowd) => return crowd.run(processors, chosen, surroundings),
+        };
         let lend = |(processor, worker): (Processor, &Worker)| {
             if chosen >> processor.hart.id() & 1 == 0 {
                 return Some(processor);
@@ -63,11 +64,11 @@ impl Threads {
             worker.lend.send((processor, surroundings.clone())).expect("a hart's thread lasts");
             None
         };
-        let kept: Vec<_> = processors.drain(1..).zip(&self.workers).map(lend).collect();
+        let kept: Vec<_> = processors.drain(1..).zip(workers).map(lend).collect();
         if chosen & 1 != 0 {
             run(&mut processors[0], surroundings);
         }
-        for (kept, worker) in kept.into_iter().zip(&self.workers) {
+        for (kept, worker) in kept.into_iter().zip(workers) {
             processors.push(kept.unwrap_or_else(|| worker.returned.recv().expect("a hart's thread lasts")));
         }
     }
