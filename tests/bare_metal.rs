@@ -42,6 +42,10 @@ on_both_engines!(litmus: |engine| {
     print!("{}", Guest::bare(engine, "litmus", &[&rounds]).args(FOUR_HARTS).passes().console);
 });
 
+on_both_engines!(litmus_in_turns: |engine| {
+    Guest::bare(engine, "litmus", &["ROUNDS=1"]).args(FOUR_HARTS).args(["-icount", "shift=0"]).passes()
+});
+
 on_both_engines!(reboot: |engine| Guest::bare(engine, "reboot", &[]).args(FOUR_HARTS).passes());
 
 on_both_engines!(failure: |engine| {

@@ -46,6 +46,8 @@ pub enum Request {
     SupervisorSoftware = 1 << 4,
     /// Forget the address translations that are not global.
     FlushAddressSpace = 1 << 5,
+    /// Execute nothing while another hart runs alone.
+    Hold = 1 << 6,
 }
 
 impl Request {

@@ -95,6 +95,22 @@ impl Ram {
         self.mapping.as_ptr().expose_provenance()
     }
 
+    /// How far into RAM an address of the host is.
+    #[inline(always)]
+    pub fn offset_at(&self, host: u64) -> usize {
+        host as usize - self.host_base()
+    }
+
+    /// The four bytes at an offset that [`Self::offset_of`] has seen. Unlike a load, it treats all alignments alike.
+    #[inline(always)]
+    pub fn instruction_word(&self, offset: usize) -> u32 {
+        #[repr(C, packed)]
+        struct Unaligned(u32);
+        assert!(offset <= self.size as usize - 4);
+        // SAFETY: the bytes are in RAM, and the type needs no alignment.
+        u32::from_le(unsafe { self.mapping.as_ptr().add(offset).cast::<Unaligned>().read_volatile() }.0)
+    }
+
     pub fn read(&self, address: PhysAddr, bytes: &mut [u8]) -> Result<(), OutsideRam> {
         let len = bytes.len();
         if len != 0 {
@@ -118,8 +134,6 @@ impl Ram {
             2 if offset.is_multiple_of(2) => self.cell::<AtomicU16>(offset).load(Relaxed).into(),
             4 if offset.is_multiple_of(4) => self.cell::<AtomicU32>(offset).load(Relaxed).into(),
             8 if offset.is_multiple_of(8) => self.cell::<AtomicU64>(offset).load(Relaxed),
-            // SAFETY: the bytes are in RAM, and an array of bytes needs no alignment.
-            4 => u32::from_le_bytes(unsafe { self.pointer::<[u8; 4]>(offset).read_volatile() }).into(),
             _ => {
                 (0..size).map(|byte| u64::from(self.cell::<AtomicU8>(offset + byte).load(Relaxed)) << (8 * byte)).sum()
             }
@@ -202,15 +216,9 @@ impl Ram {
     /// `T` is an atomic integer.
     #[inline(always)]
     fn cell<T: Sync>(&self, offset: usize) -> &T {
-        assert!(offset.is_multiple_of(align_of::<T>()));
-        // SAFETY: the bytes are in RAM and aligned, and an atomic allows any contents and writes by others.
-        unsafe { &*self.pointer(offset) }
-    }
-
-    #[inline(always)]
-    fn pointer<T>(&self, offset: usize) -> *const T {
-        assert!(offset <= self.size as usize - size_of::<T>());
+        assert!(offset.is_multiple_of(align_of::<T>()) && offset <= self.size as usize - size_of::<T>());
         self.prepare(offset, size_of::<T>());
-        self.mapping.as_ptr().wrapping_add(offset).cast()
+        // SAFETY: the bytes are in RAM and aligned, and an atomic allows any contents and writes by others.
+        unsafe { &*self.mapping.as_ptr().add(offset).cast() }
     }
 }

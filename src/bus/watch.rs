@@ -52,6 +52,10 @@ impl CodeWatch {
         self.writers[page].load(SeqCst)
     }
 
+    pub fn is_watched(&self, page: usize) -> bool {
+        self.watched[page].load(Relaxed)
+    }
+
     pub fn unwatch(&self, page: usize) {
         self.watched[page].store(false, SeqCst);
     }

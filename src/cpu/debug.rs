@@ -187,9 +187,8 @@ impl Hart {
                 offsets => self.debug.pages.insert(page, offsets),
             };
             for mode in Mode::ALL {
-                if let Some(code) = self.core.tlb.lookup(mode, Access::Fetch, page).map(|entry| entry.code) {
-                    self.core.tlb.detach_code(mode, code);
-                }
+                let code = self.core.tlb.code_at(mode, page);
+                self.core.tlb.detach_code(mode, code);
             }
         }
         for new in triggers.watchpoints.iter().filter(|watchpoint| !old.watchpoints.contains(watchpoint)) {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Access, Exception, Hart, envcfg};
+use super::{Exception, Hart, envcfg};
 use crate::bus::VirtAddr;
 use crate::isa::{Amo, Op, X};
 
@@ -10,10 +10,10 @@ impl Hart {
     /// Carries out the instruction at `pc`, which ends at `next`. Returns where execution goes on.
     /// An exception leaves registers and memory as they were.
     #[inline(always)]
-    pub(super) fn execute(&mut self, op: Op, next: u64) -> Result<u64, Exception> {
+    pub(super) fn execute(&mut self, op: &Op, next: u64) -> Result<u64, Exception> {
         let state = &mut self.core.state;
         let relative = |offset: i32| state.pc.wrapping_add(offset as u64);
-        match op {
+        match *op {
             Op::Alu { op, rd, a, b } => state.set_x(rd, op.eval(state.x(a), state.operand(b))),
             Op::AddPc { rd, offset } => state.set_x(rd, relative(offset)),
             Op::Jump { link, offset } => {
@@ -39,28 +39,15 @@ impl Hart {
     }
 
     #[inline(never)]
-    fn execute_rare(&mut self, op: Op, next: u64) -> Result<u64, Exception> {
-        match op {
+    fn execute_rare(&mut self, op: &Op, next: u64) -> Result<u64, Exception> {
+        match *op {
             Op::LoadReserved { width, rd, base, release } => {
-                let address = self.address(base, 0);
-                Access::Read.require_aligned(address, width.bytes())?;
-                if release {
-                    fence(Ordering::SeqCst);
-                }
-                let value = width.sign_extend(self.load(address, width.bytes())?);
-                fence(Ordering::Acquire);
-                let state = &mut self.core.state;
-                (state.reservation, state.reserved_value) = (!address.0, value);
-                state.set_x(rd, value);
+                let value = self.load_reserved(self.address(base, 0), width, release)?;
+                self.core.state.set_x(rd, value);
             }
             Op::StoreConditional { width, rd, base, src } => {
-                let (address, state) = (self.address(base, 0), &self.core.state);
-                let (reserved, value) = (state.reservation == !address.0, state.x(src));
-                let expected = width.sign_extend(state.reserved_value);
-                let unchanged = |now| reserved && width.sign_extend(now) == expected;
-                let old = self.update(address, width.bytes(), |now| unchanged(now).then_some(value))?;
-                self.core.state.reservation = 0;
-                self.core.state.set_x(rd, (!unchanged(old)).into());
+                let stored = self.store_conditional(self.address(base, 0), width, self.core.state.x(src))?;
+                self.core.state.set_x(rd, (!stored).into());
             }
             Op::Amo { op, width, rd, base, src } => {
                 let operand = width.sign_extend(self.core.state.x(src));

@@ -1,6 +1,6 @@
 //! Loads, stores and atomics: from a virtual address, past the TLB and PMP, to RAM or a device.
 
-use super::tlb::Table;
+use super::tlb::{Table, Writes};
 use super::walk::Translation;
 use super::{Cause, Exception, Hart, Mode};
 use crate::bus::{PAGE_SIZE, PhysAddr, VirtAddr};
@@ -186,13 +186,16 @@ impl Hart {
     pub(super) fn resolve(&mut self, address: VirtAddr, size: usize, access: Access) -> Result<Place, Exception> {
         let mode = if access == Access::Fetch { self.core.state.mode() } else { self.core.state.data_mode() };
         match self.core.tlb.lookup(mode, access, address) {
-            Some(entry) => Ok(Place::Ram((entry.host + address.offset()) as usize - self.platform.ram.host_base())),
+            Some(host) => Ok(Place::Ram(self.platform.ram.offset_at(host + address.offset()))),
             None => self.resolve_miss(address, size, access, mode),
         }
     }
 
     #[inline(never)]
     fn resolve_miss(&mut self, address: VirtAddr, size: usize, access: Access, mode: Mode) -> Result<Place, Exception> {
+        if let Some(offset) = self.in_code_page(address, access, mode) {
+            return Ok(Place::WatchedRam(offset));
+        }
         let translation = self.translate(address, access, mode)?;
         let physical = translation.address;
         let cached = self.cache(address, &translation, access, mode);
@@ -212,11 +215,22 @@ impl Hart {
         }
     }
 
+    /// Where a write goes, if the TLB knows that only compiled code in its page keeps it from being direct.
+    #[inline(always)]
+    fn in_code_page(&self, address: VirtAddr, access: Access, mode: Mode) -> Option<usize> {
+        let (ram, host) = (&self.platform.ram, self.core.tlb.lookup_reported(mode, address)?);
+        let offset = ram.offset_at(host + address.offset());
+        (access == Access::Write && ram.watch().is_watched(offset / PAGE_SIZE as usize)).then_some(offset)
+    }
+
     /// Fills the TLB for an access that is about to be made, so that the page can be used for `wanted`, if it can.
     /// Only what `certain` needs is marked in the page table.
     #[inline]
     pub fn prefill(&mut self, address: VirtAddr, mode: Mode, certain: Access, wanted: Access) -> bool {
-        self.translate(address, certain, mode).is_ok_and(|translation| self.cache(address, &translation, wanted, mode))
+        self.in_code_page(address, wanted, mode).is_none()
+            && self
+                .translate(address, certain, mode)
+                .is_ok_and(|translation| self.cache(address, &translation, wanted, mode))
     }
 
     /// Enters a page in the TLB, if it is RAM under one PMP rule. Returns whether the entry allows `access`.
@@ -234,16 +248,20 @@ impl Hart {
                 (access == Access::Write || !translation.executable)
                     && translation.writable
                     && !writes_watched
-                    && rights.allow(Access::Write)
-                    && ram.watch().acquire(offset / PAGE_SIZE as usize, self.id, &mut self.held),
+                    && rights.allow(Access::Write),
             ),
+        };
+        let writes = match writable {
+            true if ram.watch().acquire(offset / PAGE_SIZE as usize, self.id, &mut self.held) => Writes::Direct,
+            true => Writes::Reported,
+            false => Writes::Unknown,
         };
         if usable {
             self.counters.tlb_fills += 1;
             let host = (ram.host_base() + offset) as u64;
-            self.core.tlb.fill(Table::of(mode, access), address, host, writable, translation.lifetime);
+            self.core.tlb.fill(Table::of(mode, access), address, host, writes, translation.lifetime);
         }
-        usable && (writable || access != Access::Write)
+        usable && (writes == Writes::Direct || access != Access::Write)
     }
 
     /// Gives up writing any page directly, until the next miss on it.

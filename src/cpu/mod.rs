@@ -13,6 +13,7 @@ mod memory;
 mod pace;
 mod pmp;
 mod register;
+pub mod reservation;
 mod run;
 mod space;
 mod state;
@@ -22,6 +23,7 @@ mod walk;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytemuck::Zeroable;
 pub use chain::{Link, Progress, Pulse, TrapLoop};
@@ -51,6 +53,8 @@ pub struct Platform {
     pub decoder: Arc<Decoder>,
     /// Whether the host answers `ecall` from S-mode, in place of M-mode firmware.
     pub builtin_sbi: bool,
+    /// Present if several harts run at the same time. It is set during a hart's solo: see [`reservation`].
+    pub soloist: Option<Arc<AtomicBool>>,
 }
 
 impl Platform {
@@ -60,16 +64,18 @@ impl Platform {
     }
 }
 
-/// The size of [`Core::annex`], in words.
-pub const ANNEX_WORDS: usize = (1 << 18) + (1 << 9);
+/// The size of [`Core::annex`], in words. The compiler also relies on where it puts the state.
+pub const ANNEX_WORDS: usize = (1 << 18) + 498;
 
 /// All that compiled code touches, in one piece, so that one host register reaches it.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Core {
-    pub state: State,
     /// Room for the compiler's own tables.
     pub annex: [u64; ANNEX_WORDS],
+    pub state: State,
+    /// See [`reservation`].
+    pub solos_wanted: u8,
     pub tlb: tlb::Tlb,
 }
 
@@ -99,7 +105,8 @@ pub struct Hart {
     line: Arc<HartLine>,
     pmp: pmp::Regions,
     walks: walk::Cache,
-    decoded: fetch::DecodeCache,
+    /// None until the first instruction, and while the interpreter has it.
+    decoded: Option<fetch::DecodeCache>,
     /// The pages of RAM that this hart may write without telling anyone.
     held: Vec<u32>,
     /// The last reading of `mtime`. Timer interrupts are pending by this, not by the clock.
@@ -107,6 +114,7 @@ pub struct Hart {
     /// Set by an instruction after which the hart must look at its requests and interrupts.
     attention: bool,
     stop: Option<Stop>,
+    solo: reservation::Solo,
     debug: debug::Debug,
     chain: chain::Chain,
     pulse: Pulse,
@@ -127,11 +135,12 @@ impl Hart {
             platform,
             pmp: pmp::Regions::default(),
             walks: walk::Cache::default(),
-            decoded: fetch::DecodeCache::default(),
+            decoded: None,
             held: Vec::new(),
             now: 0,
             attention: false,
             stop: None,
+            solo: reservation::Solo::Off,
             debug: debug::Debug::default(),
             chain: chain::Chain::default(),
             pulse: Pulse::default(),

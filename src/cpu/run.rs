@@ -63,7 +63,11 @@ impl Hart {
     /// Returns whether the hart must yield.
     #[inline(never)]
     fn serve_requests(&mut self, forget_code: impl FnOnce(&mut Self)) -> bool {
-        let requests = self.line.take_requests();
+        let mut requests = self.line.take_requests();
+        while Request::Hold.is_in(requests) {
+            self.hold();
+            requests = requests & !(Request::Hold as u32) | self.line.take_requests();
+        }
         if Request::FlushTlb.is_in(requests) {
             self.flush_tlb();
         } else if Request::FlushAddressSpace.is_in(requests) {
@@ -98,35 +102,47 @@ impl Hart {
 
     #[inline(never)]
     pub(super) fn interpret_straight<const BREAKPOINTS: bool>(&mut self, limit: u64) {
-        let (page, start) = (self.fetch_page(), self.core.state.steps);
+        let mut decoded = self.decoded.take().unwrap_or_default();
+        let (page, mut pc, start) = (self.fetch_page(), self.core.state.pc, self.core.state.steps);
+        let mut guess = decoded.guess(self.peek(page, VirtAddr(pc)).unwrap_or(0));
         self.attention = false;
         while !(BREAKPOINTS && self.stops_at_breakpoint()) {
-            let pc = self.core.state.pc;
-            let outcome = self.fetch(page).and_then(|bits| {
-                let op = self.decode(bits);
-                self.execute(op, pc.wrapping_add(isa::length(bits))).map_err(|exception| match exception.cause {
-                    Cause::IllegalInstruction => Exception { tval: bits.into(), ..exception },
-                    _ => exception,
-                })
-            });
-            let state = &mut self.core.state;
-            state.steps += 1;
-            match outcome {
-                Ok(next) => state.pc = next,
-                // A watchpoint has held the instruction up.
-                Err(_) if self.stop.is_some() => {
-                    state.steps -= 1;
-                    break;
-                }
+            let bits = match self.peek(page, VirtAddr(pc)).map_or_else(|| self.fetch(VirtAddr(pc)), Ok) {
+                Ok(bits) => bits,
                 Err(exception) => {
-                    self.take_exception(exception);
+                    self.fail(exception, 0);
                     break;
                 }
-            }
-            if self.attention || state.steps >= limit || (state.pc ^ pc) >= PAGE_SIZE {
+            };
+            let slot = decoded.confirm(guess, bits, &self.platform.decoder);
+            let end = pc.wrapping_add(isa::length(bits));
+            // The host mispredicts most dispatches. This way the next meaning is at hand when it has recovered.
+            guess = decoded.guess(self.peek(page, VirtAddr(end)).unwrap_or(0));
+            let next = match self.execute(decoded.meaning(slot), end) {
+                Ok(next) => next,
+                Err(exception) => {
+                    self.fail(exception, bits);
+                    break;
+                }
+            };
+            let state = &mut self.core.state;
+            (state.pc, state.steps) = (next, state.steps + 1);
+            if self.attention || state.steps >= limit || (next ^ pc) >= PAGE_SIZE {
                 break;
             }
+            pc = next;
         }
         self.counters.interpreted += self.core.state.steps - start;
+        self.decoded = Some(decoded);
+    }
+
+    /// Ends the instruction that has these bits with an exception, unless a watchpoint has held it up.
+    #[inline(never)]
+    fn fail(&mut self, exception: Exception, bits: u32) {
+        if self.stop.is_none() {
+            self.core.state.steps += 1;
+            let tval = if exception.cause == Cause::IllegalInstruction { bits.into() } else { exception.tval };
+            self.take_exception(Exception { tval, ..exception });
+        }
     }
 }

@@ -118,6 +118,7 @@ pub struct State {
     /// Instructions begun: those that retired and those that trapped.
     pub steps: u64,
     /// The reserved virtual address with all bits inverted. Zero is none, since no `lr` can reserve an odd address.
+    /// A doubtful reservation lacks the bit [`FIRM`](super::reservation::FIRM).
     pub reservation: u64,
     /// What the last `lr` read, sign-extended.
     pub reserved_value: u64,

@@ -91,6 +91,13 @@ pub enum CsrOp {
     Clear,
 }
 
+impl CsrOp {
+    /// Whether the CSR is written. The decoder gives `x0` as an immediate zero.
+    pub fn writes(self, src: Operand) -> bool {
+        self == Self::Write || src != Operand::Imm(0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     Single,

@@ -167,6 +167,7 @@ impl Cache {
             }
             self.units.push(Unit { page, mode, breakpoints, alive: true, labels, incoming: Vec::new() });
             self.pages.entry(page).or_default().units.push(unit);
+            self.code.prepare_slots(unit);
             self.counters.units += 1;
             unit
         })
@@ -273,7 +274,7 @@ impl Cache {
         page.other_writes += 1;
         let hit = (bytes.start & !1..bytes.end).step_by(2).any(|offset| page.compiled.contains(offset as i32));
         if !hit && page.other_writes < 64 << page.times_dropped.min(20) {
-            return;
+            return page.units.iter().for_each(|&unit| self.code.set_growing(unit));
         }
         let units = std::mem::replace(page, Page { times_dropped: page.times_dropped + 1, ..Page::default() }).units;
         for id in units {

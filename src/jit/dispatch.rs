@@ -88,9 +88,7 @@ impl Runner {
     fn forget_code(&mut self, hart: &mut Hart) {
         let cache = self.compiler.cache.lock();
         if Arc::ptr_eq(&cache.code, &self.code) {
-            cache.dropped[self.forgotten..]
-                .iter()
-                .for_each(|&(unit, mode)| hart.core.tlb.detach_code(mode, unit.into()));
+            cache.dropped[self.forgotten..].iter().for_each(|&(unit, mode)| hart.core.tlb.detach_code(mode, unit));
         } else {
             self.code = cache.code.clone();
             hart.core.tlb.detach_all_code();
@@ -110,16 +108,16 @@ impl Runner {
     #[inline(always)]
     fn find_entry(&mut self, hart: &mut Hart) -> Option<(u16, u32)> {
         let pc = VirtAddr(hart.core.state.pc);
-        let unit = match hart.core.tlb.lookup(hart.core.state.mode(), Access::Fetch, pc) {
-            Some(entry) if entry.code != 0 => entry.code as u16,
-            _ => self.attach(hart, pc)?,
+        let unit = match hart.core.tlb.code_at(hart.core.state.mode(), pc) {
+            0 => self.attach(hart, pc)?,
+            unit => unit,
         };
         let offset = pc.offset() as u16;
         match self.code.slot(unit, offset) {
             _ if !offset.is_multiple_of(2) => None,
             entry @ FIRST_ENTRY.. => Some((unit, entry)),
             heat if heat < self.compiler.options.hot.into() => {
-                self.code.set_slot(unit, offset, heat + 1);
+                self.code.set_slot(unit, offset, (heat + self.code.weight(unit)).min(FIRST_ENTRY - 1));
                 None
             }
             _ => Some((unit, self.compile(hart, Point { unit, offset, pending: 0 }, Arrival::Entry)?)),
@@ -132,14 +130,14 @@ impl Runner {
         if hart.core.tlb.lookup(mode, Access::Fetch, pc).is_none() {
             hart.prefill(pc, mode, Access::Fetch, Access::Fetch);
         }
-        let host = hart.core.tlb.lookup(mode, Access::Fetch, pc)?.host;
-        let page = (host as usize - hart.platform().ram.host_base()) / PAGE_SIZE as usize;
+        let host = hart.core.tlb.lookup(mode, Access::Fetch, pc)?;
+        let page = hart.platform().ram.offset_at(host) / PAGE_SIZE as usize;
         let breakpoints = hart.breakpoints_in(pc.page());
         let unit = match self.code.unit(page, mode) {
             unit if unit != 0 && breakpoints.is_empty() => unit,
             _ => self.with_cache(|cache| cache.unit(page, mode, breakpoints))?,
         };
-        hart.core.tlb.attach_code(mode, pc, unit.into());
+        hart.core.tlb.attach_code(mode, pc, unit);
         Some(unit)
     }
 

@@ -19,12 +19,16 @@ pub struct PageSource<'a> {
 }
 
 impl PageSource<'_> {
+    /// Where the hart has the page now.
+    fn address(&self) -> VirtAddr {
+        VirtAddr(self.hart.core.tlb.code_pages[usize::from(self.unit)]).page()
+    }
+
     /// The first half-word of the next virtual page, if the hart has that page at hand.
     fn tail(&self) -> Option<u16> {
         let (core, ram) = (&self.hart.core, &self.hart.platform().ram);
-        let next = VirtAddr(core.tlb.code_pages[usize::from(self.unit)]).page() + PAGE_SIZE;
-        let entry = core.tlb.lookup(self.mode, Access::Fetch, next)?;
-        Some(ram.load(entry.host as usize - ram.host_base(), 2) as u16)
+        let next = self.address() + PAGE_SIZE;
+        Some(ram.load(ram.offset_at(core.tlb.lookup(self.mode, Access::Fetch, next)?), 2) as u16)
     }
 }
 
@@ -39,9 +43,12 @@ impl Source for PageSource<'_> {
             _ if straddles => self.tail(),
             _ => Some(half(offset + 2)),
         };
-        let op = high.map(|high| platform.decoder.decode(u32::from(high) << 16 | low));
+        let op = high.map(|high| self.hart.decode(u32::from(high) << 16 | low));
         let op = op.filter(|&op| compiles(op, self.mode, platform.extensions) && !self.breakpoints.contains(&offset));
-        Instruction::new(offset, length, op.unwrap_or(Op::Illegal), high.filter(|_| straddles && op.is_some()))
+        let tail = high.filter(|_| straddles && op.is_some());
+        let is_doubtful =
+            matches!(op, Some(Op::LoadReserved { .. })) && self.hart.is_doubtful(self.address() + offset.into());
+        Instruction { is_doubtful, ..Instruction::new(offset, length, op.unwrap_or(Op::Illegal), tail) }
     }
 
     fn has_run(&self, offset: u16) -> bool {

@@ -28,7 +28,7 @@ impl Offsets {
 
 /// What the builder needs to know of a page.
 pub trait Source {
-    /// The instruction at an offset, with only `offset`, `length`, `op` and `tail` filled in.
+    /// The instruction at an offset, with only the fields up to `is_doubtful` filled in.
     fn decode(&self, offset: u16) -> Instruction;
     /// Whether a block that starts here has run.
     fn has_run(&self, offset: u16) -> bool;
@@ -44,6 +44,8 @@ pub struct Instruction {
     pub op: Op,
     /// The half that lies in the next page. Nothing tracks writes to it, so the code compares it each time.
     pub tail: Option<u16>,
+    /// Whether it is an `lr` whose reservation is doubtful.
+    pub is_doubtful: bool,
     /// Whether control can arrive from anywhere but the instruction before it in the region.
     pub label: bool,
     /// Where a branch, a direct jump or a direct call leads, from the start of the page.
@@ -65,6 +67,7 @@ impl Instruction {
             length,
             op,
             tail,
+            is_doubtful: false,
             label: false,
             target: None,
             next: None,

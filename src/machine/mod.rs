@@ -91,6 +91,7 @@ impl Machine {
         let power: PowerLine = Arc::new(move |request| for_power.demand(Demand::Power(request)));
         let (quit, pause) = (move || for_quit.quit(), move || for_disks.demand(Demand::Pause(Reason::DiskError)));
         let board = Board::new(config, &lines, power.clone(), Arc::new(quit), Arc::new(pause), console, facts)?;
+        let exact = config.icount.is_some();
         let platform = Platform {
             ram: board.ram.clone(),
             map: board.map.clone(),
@@ -99,10 +100,10 @@ impl Machine {
             extensions: config.extensions,
             decoder: Arc::new(Decoder::new(config.extensions)),
             builtin_sbi: config.firmware == Firmware::BuiltIn,
+            soloist: (config.harts > 1 && !exact).then(Arc::default),
         };
         let Engine { jit, code_limit, hot, stats, perf_map } = config.engine;
-        let exact = config.icount.is_some();
-        let options = jit::Options { code_limit, hot, parallel: config.harts > 1 && !exact, exact, stats, perf_map };
+        let options = jit::Options { code_limit, hot, parallel: platform.soloist.is_some(), exact, stats, perf_map };
         let compiler = (jit && jit::supported()).then(|| Compiler::new(&platform, options)).transpose();
         let compiler = compiler.context("cannot set up the compiler; `-accel tcg,jit=off` runs without it")?;
         let processors = (0..config.harts)

@@ -44,6 +44,7 @@ impl Processor {
                 (None, Some(jit)) => jit.run(hart, limit),
                 (None, None) => hart.interpret(limit),
             };
+            hart.end_solo();
             if !matches!(stop, Stop::Limit | Stop::Yield | Stop::Idle | Stop::Spin | Stop::Hit) {
                 hart.meet_clock();
             }

@@ -177,6 +177,11 @@ impl Turns {
                 control.demand(Demand::Power(PowerRequest::Reset));
             }
         }
+        if done != self.turn.began {
+            // The last hart may have stored to what the others have reserved.
+            let others = processors.iter_mut().filter(|processor| Some(processor.hart.id()) != self.turn.hart);
+            others.for_each(|processor| processor.hart.core.state.reservation = 0);
+        }
         let hart = self.turn.hart.map_or(0, |hart| (hart + 1) % processors.len());
         processors[hart].hart.limit_translations();
         let random = random_word(!self.seed, done);

@@ -160,10 +160,37 @@ static void intrude(void) {
     }
 }
 
-/* The specification has the sc fail in both cases. docs/reliability.md states the limit that this pins. */
-TEST(sc_notices_a_changed_value_but_not_a_restored_one, IN_M | FEW) {
+TEST(sc_notices_a_changed_value_and_a_restored_one, IN_M | FEW) {
     cells[0].x = cells[0].y = 0;
     last_value = round_number % 2;
     on_harts(2, intrude);
-    CHECK_EQ(sc_failed, last_value);
+    CHECK_EQ(sc_failed, 1);
+}
+
+/* A stack without locks, whose pop is right only if sc notices a restored value. */
+#define POPS 20000
+static struct node { struct node *volatile next; volatile u64 uses; } nodes[HARTS + 1], *volatile top;
+
+static void pop_and_push(void) {
+    REPEAT(POPS) {
+        struct node *node;
+        u64 scratch;
+        asm volatile("1: lr.d.aq %0, (%2); ld %1, (%0); li t0, 40; 2: addi t0, t0, -1; bnez t0, 2b;"
+                     "sc.d.rl %1, %1, (%2); bnez %1, 1b"
+                     : "=&r"(node), "=&r"(scratch) : "r"(&top) : "t0", "memory");
+        node->uses++;
+        struct node *old = top;
+        do node->next = old;
+        while (!__atomic_compare_exchange_n(&top, &old, node, 1, __ATOMIC_RELEASE, __ATOMIC_RELAXED));
+    }
+}
+
+TEST(a_stack_that_relies_on_sc_loses_nothing, IN_M | ONCE) {
+    REPEAT(HARTS) nodes[i].next = &nodes[i + 1];
+    top = nodes;
+    on_harts(HARTS, pop_and_push);
+    u64 count = 0, uses = 0;
+    for (struct node *node = top; node && count <= HARTS + 1; node = node->next) count++, uses += node->uses;
+    CHECK_EQ(count, HARTS + 1);
+    CHECK_EQ(uses, HARTS * POPS);
 }

@@ -133,7 +133,7 @@ fn write_tvec(tvec: &mut u64, value: u64) {
 impl Hart {
     pub(super) fn access_csr(&mut self, op: CsrOp, rd: X, src: Operand, number: u16) -> Result<(), Exception> {
         self.attention = true;
-        let writes = op == CsrOp::Write || src != Operand::Imm(0);
+        let writes = op.writes(src);
         let csr = BY_NUMBER[usize::from(number)].ok_or(Exception::ILLEGAL)?;
         let privileged = within_reach(number, self.core.state.privilege);
         Exception::require(privileged && !(writes && number >> 10 == 3) && (csr.allowed)(self, number))?;

@@ -52,6 +52,7 @@ impl Rig {
             extensions: Extensions::default(),
             decoder: Arc::new(Decoder::new(Extensions::default())),
             builtin_sbi: false,
+            soloist: None,
         };
         platform.timebase.set_mtime(0);
         platform.lines[0].set_mtimecmp(u64::MAX);

@@ -217,6 +217,12 @@ impl<'a> Writer<'a> {
 
     pub fn pair(&mut self) {
         let (rd, source, upper) = (self.register(), self.register(), self.rng.u32(..) & !0xfff);
+        if self.rng.u8(..4) == 0 {
+            let (shift, mut terms) = (self.rng.i32(0..5), [rd, self.register()]);
+            self.rng.shuffle(&mut terms);
+            self.word(i_type(0x13, 1, rd, source, shift));
+            return self.word(i_type(0x33, 0, rd, terms[0], terms[1] as i32));
+        }
         let (opcode, count) = [(0x13, 32), (0x13, 48), (0x13, 56), (0x1b, 16), (0x1b, 24)][self.rng.usize(..5)];
         let first = [upper | rd << 7 | 0x37, upper | rd << 7 | 0x17, i_type(opcode, 1, rd, source, count)];
         let back = (count - self.rng.i32(-1..4).max(0)) | self.rng.i32(0..2) << 10;

@@ -4,14 +4,17 @@
 
 use std::mem::offset_of;
 
-use super::asm::{Mem, Reg, Rm, Xmm};
-use crate::cpu::tlb::{Entry, Table};
-use crate::cpu::{Core, State};
+use super::asm::{Mem, RCX, Reg, Rm, Xmm};
+use crate::bus::PAGE_SIZE;
+use crate::cpu::Core;
+use crate::cpu::tlb::{DATA_LEN, Table};
 use crate::isa::{F, X};
 
-/// Points [`BIAS`] bytes into the hart's [`Core`], so that every integer register has a one-byte displacement.
+/// Points [`BIAS`] bytes into the hart's [`Core`], so that `x1` to `x31` have one-byte displacements.
+/// Its low 16 bits also tell `bextr` which bits of an address pick the slot in a data table of the TLB.
 pub const CORE: Reg = Reg(5);
-pub const BIAS: usize = 128;
+pub const BIAS: usize = offset_of!(Core, state.x) + 124;
+const _: () = assert!(BIAS as u16 == (DATA_LEN.ilog2() << 8 | PAGE_SIZE.ilog2()) as u16);
 /// How many more instructions may run.
 pub const BUDGET: Reg = Reg(15);
 
@@ -54,8 +57,6 @@ macro_rules! frame {
 }
 pub(super) use {frame, state};
 
-const _: () = assert!(offset_of!(State, x) == 0 && size_of::<Entry>() == 1 << ENTRY_SHIFT);
-
 /// Where a register is while it is not in a host register. That of `x0` holds zero.
 pub fn home(register: X) -> Mem {
     state!(x).plus(8 * register.index() as i32)
@@ -69,11 +70,20 @@ pub fn float_place(register: F) -> Rm {
     pinned_float(register).map_or(float_home(register).into(), Rm::from)
 }
 
-pub const ENTRY_SHIFT: u8 = 5;
+/// An array of the TLB: where it is in [`Core`], and the size of an element as a power of two.
+#[derive(Clone, Copy)]
+pub struct TlbField(usize, u8);
 
-/// The field at `offset` of the entry that is `position` bytes into a table of the TLB.
-pub fn tlb_field(table: Table, position: Reg, offset: usize) -> Mem {
-    core(offset_of!(Core, tlb.entries) + (table.start << ENTRY_SHIFT) + offset).indexed(position, 0)
+impl TlbField {
+    pub const READ: Self = Self(offset_of!(Core, tlb.read), 3);
+    pub const WRITE: Self = Self(offset_of!(Core, tlb.write), 3);
+    pub const HOST: Self = Self(offset_of!(Core, tlb.host), 3);
+    pub const CODE: Self = Self(offset_of!(Core, tlb.code), 1);
+
+    /// The element for the slot of `table` that is in `RCX`.
+    pub fn of(self, table: Table) -> Mem {
+        core(self.0 + (table.start << self.1)).indexed(RCX, self.1)
+    }
 }
 
 /// Holds one more than the virtual address of a unit's page, or zero while the unit must not run.

@@ -361,6 +361,11 @@ impl Assembler {
         self.byte(count);
     }
 
+    /// The low byte of `field` is its start in the word, and the next byte its length.
+    pub fn bextr(&mut self, to: Reg, from: Reg, field: Reg) {
+        self.vex(Vex(0, 2, 0xf7), Word, to.0, field.0, from);
+    }
+
     /// `to = !inverted & other`.
     pub fn andn(&mut self, width: Width, to: Reg, inverted: Reg, other: impl Into<Rm>) {
         self.vex(Vex(0, 2, 0xf2), width, to.0, inverted.0, other);

@@ -1,9 +1,12 @@
 //! Atomic memory operations and fences. A hart that runs alone needs no locked instructions for the former.
 
-use super::abi::state;
+use std::mem::offset_of;
+
+use super::abi::{self, state};
 use super::asm::{Arith, Cc, Mem, RAX, RCX, RDX, RSP, Reg, Transfer, Unary};
 use super::emit::Emitter;
-use crate::cpu::Access;
+use crate::cpu::reservation::FIRM;
+use crate::cpu::{Access, Core};
 use crate::isa::Width::{self, Byte, Double, Word};
 use crate::isa::{Alu, Amo, X};
 use crate::jit::exit::Probe;
@@ -42,10 +45,17 @@ impl Emitter<'_> {
         self.asm.unary(Unary::Not, Double, RCX);
     }
 
-    pub(super) fn load_reserved(&mut self, width: Width, rd: X, base: X, release: bool) {
+    pub(super) fn load_reserved(&mut self, width: Width, rd: X, base: X, release: bool, is_doubtful: bool) {
+        if is_doubtful {
+            self.asm.arith_imm(Arith::Cmp, Byte, abi::core(offset_of!(Core, solos_wanted)), 0);
+            self.step_if(Cc::NotEqual);
+        }
         let memory = self.atomic_operand(RAX, width, base, Access::Read);
         self.fence(release && self.target.parallel);
         self.reservation_for(base);
+        if is_doubtful {
+            self.asm.arith_imm(Arith::Xor, Double, RCX, FIRM as i32);
+        }
         self.asm.store(Double, state!(reservation), RCX);
         self.asm.extend(width, true, RAX, memory);
         self.asm.store(Double, state!(reserved_value), RAX);
@@ -55,7 +65,12 @@ impl Emitter<'_> {
     pub(super) fn store_conditional(&mut self, width: Width, rd: X, base: X, src: X) {
         let memory = self.atomic_operand(RDX, width, base, Access::Write);
         self.reservation_for(base);
-        self.asm.arith(Arith::Cmp, Double, RCX, state!(reservation));
+        self.asm.arith(Arith::Xor, Double, RCX, state!(reservation));
+        if self.target.parallel {
+            self.asm.arith_imm(Arith::Cmp, Double, RCX, FIRM as i32);
+            self.step_if(Cc::Equal);
+            self.asm.test(Double, RCX, RCX);
+        }
         let unreserved = self.asm.open(Transfer::If(Cc::NotEqual));
         self.asm.mov(Double, RAX, state!(reserved_value));
         let value = self.read(src, RCX);

@@ -12,15 +12,11 @@ use crate::cpu::{Core, Mode, Privilege, status};
 use crate::isa::Width::{Byte, Double, Word};
 use crate::isa::{CsrOp, Extension, Extensions, Operand, X};
 
-fn writes(op: CsrOp, src: Operand) -> bool {
-    op == CsrOp::Write || src != Operand::Imm(0)
-}
-
 pub fn compiles(op: CsrOp, src: Operand, number: u16, mode: Mode, extensions: Extensions) -> bool {
     match number {
         SSTATUS => mode.privilege() == Privilege::Supervisor && extensions.has(Extension::F),
         FFLAGS => true,
-        FRM => !writes(op, src),
+        FRM => !op.writes(src),
         _ => csr::plain(number, mode.privilege(), extensions).is_some(),
     }
 }
@@ -57,7 +53,7 @@ impl Emitter<'_> {
     fn plain_csr(&mut self, op: CsrOp, rd: X, src: Operand, Plain { offset, writable }: Plain) {
         let field = abi::core(offset_of!(Core, state) + offset);
         self.asm.mov(Double, RAX, field);
-        if writes(op, src) {
+        if op.writes(src) {
             self.modify(op, src);
             if writable != !0 {
                 self.asm.mov_imm(RDX, writable);
@@ -74,7 +70,7 @@ impl Emitter<'_> {
         self.asm.mov(Word, RAX, frame!(mxcsr));
         self.asm.arith_imm(Arith::And, Word, RAX, 63);
         self.asm.extend(Byte, false, RAX, frame!(guest_flags).indexed(RAX, 0));
-        if writes(op, src) {
+        if op.writes(src) {
             self.modify(op, src);
             self.asm.arith_imm(Arith::And, Word, RCX, 31);
             self.asm.arith(Arith::Cmp, Word, RCX, RAX);
@@ -90,7 +86,7 @@ impl Emitter<'_> {
 
     fn sstatus(&mut self, op: CsrOp, rd: X, src: Operand, end: i32) {
         self.asm.mov(Double, RAX, state!(mstatus));
-        if writes(op, src) {
+        if op.writes(src) {
             // `RCX` gets the bits that change.
             self.modify(op, src);
             self.asm.arith(Arith::Xor, Word, RCX, RAX);

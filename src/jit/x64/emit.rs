@@ -170,7 +170,9 @@ impl<'a> Emitter<'a> {
                 self.access(op, addressing);
             }
             Op::ZeroBlock { base } => self.zero_block(base),
-            Op::LoadReserved { width, rd, base, release } => self.load_reserved(width, rd, base, release),
+            Op::LoadReserved { width, rd, base, release } => {
+                self.load_reserved(width, rd, base, release, instruction.is_doubtful)
+            }
             Op::StoreConditional { width, rd, base, src } => self.store_conditional(width, rd, base, src),
             Op::Amo { op, width, rd, base, src } => self.amo(op, width, rd, base, src),
             Op::Fence { store_to_load } => self.fence(store_to_load),

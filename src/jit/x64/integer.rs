@@ -26,6 +26,12 @@ impl Emitter<'_> {
                 self.control(second);
                 return true;
             }
+            (
+                Op::Alu { op: Sll, rd: to, a: index, b: Imm(shift @ 1..=3) },
+                Op::Alu { op: Add, rd, a, b: Operand::Reg(b) },
+            ) if to == rd && (a == rd) != (b == rd) => {
+                self.alu(ShiftAdd(shift as u8), rd, index, Operand::Reg(if a == rd { b } else { a }));
+            }
             (first, Op::Alu { op, rd, a, b: Imm(b) }) if rd == a && rd != X::ZERO => match (first, op, b) {
                 (Op::AddPc { rd: to, offset }, Add, _) if to == rd => {
                     self.set_address(rd, i64::from(self.offset) + i64::from(offset) + i64::from(b));

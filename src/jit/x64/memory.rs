@@ -1,15 +1,13 @@
 //! Loads and stores through the TLB.
 
-use std::mem::offset_of;
-
-use super::abi::{self, XMM0, frame, state};
+use super::abi::{TlbField, XMM0, frame, state};
 use super::asm::{Arith, Cc, Mem, RAX, RCX, RDX, Reg, Site, Transfer, Vex};
 use super::emit::Emitter;
 use super::float::XOR;
 use super::frame::FloatLevel;
-use super::thunks::tlb_position;
+use super::thunks::tlb_slot;
 use crate::bus::PAGE_SIZE;
-use crate::cpu::tlb::{Entry, Table};
+use crate::cpu::tlb::Table;
 use crate::cpu::{Access, Privilege, envcfg};
 use crate::isa::Width::{Byte, Double, Half, Word};
 use crate::isa::{Extensions, Op, X};
@@ -38,9 +36,9 @@ impl Emitter<'_> {
     /// On a miss it keeps `RDX`.
     pub(super) fn probe(&mut self, address: Reg, probe: Probe) -> Mem {
         let table = Table::of(self.target.mode, Access::Read);
-        let tag = if probe.wanted == Access::Write { offset_of!(Entry, write) } else { offset_of!(Entry, read) };
-        let (tag, retry) = (abi::tlb_field(table, RCX, tag), self.asm.here());
-        tlb_position(self.asm, table, address);
+        let tag = if probe.wanted == Access::Write { TlbField::WRITE } else { TlbField::READ };
+        let (tag, retry) = (tag.of(table), self.asm.here());
+        tlb_slot(self.asm, table, address);
         self.asm.arith(Arith::Sub, Double, address, tag);
         self.asm.arith_imm(Arith::Cmp, Double, address, PAGE_SIZE as i32 - i32::from(probe.span));
         let miss = self.cold(|this| {
@@ -57,7 +55,7 @@ impl Emitter<'_> {
             this.asm.transfer(Transfer::Jump, retry);
         });
         self.asm.transfer(Transfer::If(Cc::Above), miss);
-        abi::tlb_field(table, RCX, offset_of!(Entry, host))
+        TlbField::HOST.of(table)
     }
 
     /// Turns the virtual address in `address` into the host's.
@@ -140,10 +138,10 @@ impl Emitter<'_> {
     pub(super) fn check_tail(&mut self, tail: u16) {
         let (table, step) = (Table::of(self.target.mode, Access::Fetch), self.step_stub());
         self.address(RAX, PAGE_SIZE as i64);
-        tlb_position(self.asm, table, RAX);
-        self.asm.arith(Arith::Cmp, Double, RAX, abi::tlb_field(table, RCX, offset_of!(Entry, read)));
+        tlb_slot(self.asm, table, RAX);
+        self.asm.arith(Arith::Cmp, Double, RAX, TlbField::READ.of(table));
         self.asm.transfer(Transfer::If(Cc::NotEqual), step);
-        self.asm.mov(Double, RAX, abi::tlb_field(table, RCX, offset_of!(Entry, host)));
+        self.asm.mov(Double, RAX, TlbField::HOST.of(table));
         self.asm.extend(Half, false, RAX, Mem::new(RAX, 0));
         self.asm.arith_imm(Arith::Cmp, Word, RAX, tail.into());
         self.asm.transfer(Transfer::If(Cc::NotEqual), step);

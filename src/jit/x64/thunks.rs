@@ -1,12 +1,10 @@
 //! The code at the start of every arena, which all regions share.
 
-use std::mem::offset_of;
-
-use super::abi::{self, BUDGET, ENTRY_SHIFT, SEATS, STANDARD, frame};
+use super::abi::{self, BUDGET, CORE, SEATS, STANDARD, TlbField, frame};
 use super::asm::{Arith, Assembler, Cc, Mem, RAX, RCX, RDX, RSP, Reg, Shift, Transfer};
 use super::float;
 use crate::bus::PAGE_SIZE;
-use crate::cpu::tlb::{Entry, Table};
+use crate::cpu::tlb::{DATA_LEN, Table};
 use crate::cpu::{Access, Mode};
 use crate::isa::F;
 use crate::isa::Width::{Byte, Double, Half, Word};
@@ -84,10 +82,13 @@ impl Thunks {
     }
 }
 
-/// Puts in `RCX` how far into `table` the entry for `address` is.
-pub fn tlb_position(asm: &mut Assembler, table: Table, address: Reg) {
-    asm.rorx(Word, RCX, address, PAGE_SIZE.trailing_zeros() as u8 - ENTRY_SHIFT);
-    asm.arith_imm(Arith::And, Word, RCX, (table.len as i32 - 1) << ENTRY_SHIFT);
+/// Puts in `RCX` the slot for `address`, counted from the start of `table`.
+pub fn tlb_slot(asm: &mut Assembler, table: Table, address: Reg) {
+    if table.len == DATA_LEN {
+        return asm.bextr(RCX, address, CORE);
+    }
+    asm.rorx(Word, RCX, address, PAGE_SIZE.ilog2() as u8);
+    asm.arith_imm(Arith::And, Word, RCX, table.len as i32 - 1);
 }
 
 /// The place in the jump cache for the `pc` in `RAX`.
@@ -99,12 +100,12 @@ pub fn jump_cache(asm: &mut Assembler, mode: Mode) -> Mem {
 /// Puts the position of the code for `pc` in `RDX`.
 fn find_entry(asm: &mut Assembler, mode: Mode, slots: u64, unknown: u32) {
     let table = Table::of(mode, Access::Fetch);
-    tlb_position(asm, table, RAX);
+    tlb_slot(asm, table, RAX);
     asm.mov(Double, RDX, RAX);
-    asm.arith(Arith::Sub, Double, RDX, abi::tlb_field(table, RCX, offset_of!(Entry, read)));
+    asm.arith(Arith::Sub, Double, RDX, TlbField::READ.of(table));
     asm.arith_imm(Arith::Cmp, Double, RDX, PAGE_SIZE as i32);
     asm.transfer(Transfer::If(Cc::AboveEqual), unknown);
-    asm.mov(Word, RCX, abi::tlb_field(table, RCX, offset_of!(Entry, code)));
+    asm.extend(Half, false, RCX, TlbField::CODE.of(table));
     asm.shift(Shift::Shl, Double, RCX, size_of::<Slots>().trailing_zeros() as u8);
     asm.lea(Double, RDX, Mem::new(RCX, 0).indexed(RDX, 1));
     asm.mov_imm(RCX, slots);
