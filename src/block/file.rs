@@ -3,10 +3,14 @@
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::{Buffer, lock, write_zeros_with};
+
+const EXT4_SUPER_MAGIC: FsWord = 0xef53;
+/// The shortest write that gains from having its space allocated first.
+const MIN_PREALLOCATED: u64 = 256 << 10;
 
 /// Bytes on the host. Until `sync` returns, a power cut may keep any subset of the changed sectors.
 pub trait Medium: Send {
@@ -29,6 +33,9 @@ pub trait Medium: Send {
     /// Once this has failed it always fails: the host may have dropped the data, and would not say so twice.
     fn sync(&mut self) -> io::Result<()>;
 
+    /// A hint that a range past the end is about to be written.
+    fn expect_write(&mut self, _offset: u64, _len: u64) {}
+
     fn write_zeroes(&mut self, offset: u64, len: u64) -> io::Result<()> {
         write_zeros_with(offset..offset + len, |offset, zeros| self.write(offset, zeros))
     }
@@ -49,13 +56,15 @@ pub struct HostFile {
     file: File,
     /// Whether `sync` waits for the host's disk at all.
     durable: bool,
+    is_on_ext4: bool,
     unsynced: bool,
     sync_failure: Option<Errno>,
 }
 
 impl HostFile {
     pub fn new(file: File, durable: bool) -> Self {
-        Self { file, durable, unsynced: false, sync_failure: None }
+        let is_on_ext4 = fstatfs(&file).is_ok_and(|system| system.f_type == EXT4_SUPER_MAGIC);
+        Self { file, durable, is_on_ext4, unsynced: false, sync_failure: None }
     }
 
     /// Locks the image for as long as this lives.
@@ -113,6 +122,15 @@ impl Medium for HostFile {
             self.sync_failure = retry_on_intr(|| rustix::fs::fdatasync(&self.file)).err();
         }
         self.sync_failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// ext4 would account for each block by itself, which takes a third of the write's time. Elsewhere this can cost
+    /// a round trip, or turn compression off.
+    fn expect_write(&mut self, offset: u64, len: u64) {
+        if self.is_on_ext4 && len >= MIN_PREALLOCATED {
+            // If it matters, the write fails too.
+            let _ = self.fallocate(FallocateFlags::empty(), offset, len);
+        }
     }
 
     fn write_zeroes(&mut self, offset: u64, len: u64) -> io::Result<()> {

@@ -60,6 +60,9 @@ impl Qcow2 {
 
         let filled_start = offset - offset % self.fill_unit(table, offset)?;
         let filled_end = end.next_multiple_of(self.fill_unit(table, end - 1)?);
+        if space.fresh {
+            self.file.expect_write(host_of(offset), data.len());
+        }
         if space.fresh && !end.is_multiple_of(cluster_size) {
             self.file.extend(space.clusters.end * cluster_size)?;
         }
