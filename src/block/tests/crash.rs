@@ -265,18 +265,18 @@ fn ten_times_the_disk_takes_ten_times_the_calls_at_most() {
     let [usual, large] = [100, 1000].map(|tables| {
         let folder = Folder::new();
         folder.img(&format!("create -f qcow2 -o cluster_size=4k disk {}", tables << 21));
-        let (mut image, file) = stage(&folder, 1 << 20);
+        let (mut image, file) = stage(&folder, 32 << 20);
         (0..tables).for_each(|table| write(&mut image, table << 21, &[1; 4096]).unwrap());
         drop(image);
-        let mut image = Qcow2::open(Box::new(file.clone()), Header::read(&file).unwrap(), None, true, 1 << 20).unwrap();
+        let mut image =
+            Qcow2::open(Box::new(file.clone()), Header::read(&file).unwrap(), None, true, 32 << 20).unwrap();
         (0..tables).for_each(|table| assert_eq!(try_read(&mut image, table << 21, 512).unwrap(), [1; 512]));
         image.discard(0, tables << 21).unwrap();
         drop(image);
         let stage = file.0.lock();
         stage.reads + stage.log.len()
     });
-    // With room for the table cache, which only the larger disk overflows.
-    assert!(large <= 12 * usual, "{usual} calls, and then {large}");
+    assert!(large <= 10 * usual, "{usual} calls, and then {large}");
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -162,13 +161,7 @@ fn layouts() -> impl Strategy<Value = (String, History)> {
 
 /// The same cases on every run, unless `PROPTEST_CASES` asks for more.
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        max_shrink_iters: 50,
-        failure_persistence: None,
-        ..Default::default()
-    }
+    ProptestConfig { max_shrink_iters: 50, ..crate::host::seeded(cases) }
 }
 
 proptest! {

@@ -3,7 +3,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::super::driver::Buffer::{At, Readable, Writable};
 use super::super::driver::{Driver, RAM_BASE, RAM_END, VERSIONS};
@@ -294,7 +293,7 @@ fn pieces(len: usize, cuts: &[usize]) -> Vec<Range<usize>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(crate::host::seeded(24))]
 
     #[test]
     fn a_request_may_be_split_at_any_byte(
