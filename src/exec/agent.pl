@@ -108,6 +108,12 @@ my %set_up = (
         mount STAGE . "/$name", $_[0], 0, MS_BIND, 0;
         unmount STAGE;
     },
+    l => sub {
+        my ($name, $target) = split /\0/, $_[0];
+        # The target comes first, since the name may lead there already.
+        make_folders $_ for $target, $name =~ s{[^/]*\z}{}r;
+        symlink $target, $name;
+    },
     d => sub { chdir $_[0] or die "cannot enter $_[0]: $!\n" },
     a => sub { push @arguments, $_[0] },
     e => sub { my ($name, $value) = split /\0/, $_[0], 2; $environment{$name} = $value },

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Options;
 use super::plan::Plan;
@@ -13,8 +13,9 @@ use super::wire::{self, Report};
 use crate::block::DiskOptions;
 use crate::chardev::{CharKind, CharOptions, Side, SocketAddress, SocketOptions};
 use crate::devices::virtio::PortIdentity;
+use crate::hang::{self, Hang, Names};
 use crate::machine::{
-    Config, Control, Icount, Kernel, Machine, Place, SerialBus, SerialPort, SnapshotCache, Virtio, VirtioKind,
+    Config, Control, Icount, Kernel, Machine, Place, SerialBus, SerialPort, SnapshotCache, Stopped, Virtio, VirtioKind,
 };
 use crate::share::ShareOptions;
 use crate::state::Key;
@@ -26,7 +27,9 @@ const BOOTARGS: &str = "root=LABEL=rootfs rw console=ttyS0 quiet panic=-1 fsck.m
 const CONSOLE: &str = "console";
 const CONSOLE_KEPT: usize = 4 << 10;
 /// Far more than a boot takes, even on the interpreter.
-const BOOT_LIMIT: Duration = Duration::from_secs(300);
+const BOOT_SECONDS: u32 = 300;
+/// With much less, Linux panics before it has a console or can reboot.
+const LEAST_MEMORY: u64 = 256 << 20;
 
 pub struct Guest {
     pub machine: Machine,
@@ -37,6 +40,7 @@ pub struct Guest {
 impl Guest {
     /// Returns a guest whose agent waits for orders, and the line to that agent.
     pub fn resume(options: &Options, plan: &Plan) -> Result<(Self, UnixStream)> {
+        ensure!(options.memory >= LEAST_MEMORY, "--memory: Debian needs at least {}M", LEAST_MEMORY >> 20);
         let image = find_image(options.image.as_deref())?;
         let config = |program: &Path, shares: &[PathBuf], line| config(options, &image, program, shares, line);
         let all = |folder: &Path| vec![folder.to_owned(); plan.shares.len()];
@@ -59,10 +63,23 @@ impl Guest {
     }
 
     fn boot(self, mut line: UnixStream, path: &Path) -> Result<()> {
-        line.set_read_timeout(Some(BOOT_LIMIT))?;
-        self.run(|control| match wire::receive(&mut line) {
-            Ok(Report::Ready) => control.with(|machine| machine.save(path))?.map(Some),
-            _ => Ok(None),
+        let explain = |machine: &mut Stopped| {
+            let hang = hang::find(machine).filter(Hang::is_certain)?;
+            Some(hang::explain(machine, &Names::new(machine, []), &hang))
+        };
+        line.set_read_timeout(Some(Duration::from_secs(1)))?;
+        self.run(|control| {
+            for _ in 0..BOOT_SECONDS {
+                match wire::receive(&mut line) {
+                    Ok(Report::Ready) => return control.with(|machine| machine.save(path))?.map(Some),
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+                    _ => break,
+                }
+                if let Ok(Some(explanation)) = control.with(explain) {
+                    bail!("{}", explanation.trim_end());
+                }
+            }
+            Ok(None)
         })
     }
 

@@ -32,6 +32,8 @@ pub struct Plan {
     /// In the guest. A name alone is looked up in the guest's `PATH`.
     pub program: PathBuf,
     directory: PathBuf,
+    /// Other names of shared folders, which lead through symbolic links on the host. Each with its folder in the guest.
+    links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Plan {
@@ -43,6 +45,13 @@ impl Plan {
             ensure!(folder.is_dir(), "--share {}: it is not a folder", share.display());
             shares.push(folder);
         }
+        // Go and CMake build the shell's name for a folder into programs.
+        let names = std::env::var_os("PWD").map(PathBuf::from).into_iter().chain(options.shares.iter().cloned());
+        let links = names.filter_map(|name| {
+            let (folder, name) = (name.canonicalize().ok()?, std::path::absolute(name).ok()?);
+            (shares.contains(&folder) && name != folder).then(|| (name.components().collect(), in_guest(&folder)))
+        });
+        let links = links.collect();
         let given = &options.command[0];
         let file = find(given)?;
         let folder = file.as_deref().and_then(Path::parent);
@@ -61,6 +70,7 @@ impl Plan {
                 (None, _) => given.into(),
             },
             shares,
+            links,
             directory: in_guest(&directory),
         })
     }
@@ -72,8 +82,9 @@ impl Plan {
         HostEntropy.fill(&mut seed);
         let time = [now.as_secs(), now.subsec_micros().into()].map(u64::to_le_bytes).concat();
         let mut orders = vec![(Order::Time, time), (Order::Seed, seed)];
-        // The program's place is made first, so that it is never made on the host.
+        // These are made first, so that they are never made on the host.
         orders.extend(self.program_folder.as_ref().map(|_| (Order::Place, bytes(&self.program))));
+        orders.extend(self.links.iter().map(|(name, folder)| (Order::Link, [bytes(name), bytes(folder)].join(&0))));
         orders.extend(self.shares.iter().map(|share| (Order::Mount, bytes(&in_guest(share)))));
         orders.push((Order::Directory, bytes(&self.directory)));
         orders.extend(command.iter().map(|argument| (Order::Argument, bytes(argument))));

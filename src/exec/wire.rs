@@ -21,6 +21,8 @@ pub enum Order {
     Mount = b'm',
     /// The path at which to show the file of that name from the program's folder.
     Place = b'p',
+    /// A path, a zero byte, and what a symbolic link there leads to. Whatever is at the path stays.
+    Link = b'l',
     Directory = b'd',
     Argument = b'a',
     /// A name, a zero byte and a value.

@@ -115,6 +115,28 @@ fn each_run_has_the_present_time_its_own_random_bytes_and_a_fresh_disk() {
     assert!(file.exists());
 }
 
+#[test]
+fn a_folder_also_has_the_name_that_the_shell_knows_it_by() {
+    let (folder, other) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let link = other.path().join("link");
+    std::os::unix::fs::symlink(&folder, &link).unwrap();
+    let beside = TempDir::new().unwrap();
+    let share = Path::new("..").join(beside.path().file_name().unwrap());
+    finish(exec(&folder, &["--share"]).arg(share).arg("touch").arg(link.join("made")).env("PWD", &link), 0);
+    assert!(folder.path().join("made").exists());
+}
+
+#[test]
+fn a_kernel_that_hangs_is_explained() {
+    let folder = TempDir::new().unwrap();
+    for name in ["initrd", "image.qcow2"] {
+        std::os::unix::fs::symlink(image::file(name), folder.path().join(name)).unwrap();
+    }
+    fs::write(folder.path().join("kernel"), [0; 4]).unwrap();
+    let (_, error) = finish(&mut exec(&folder, &["--image", ".", "true"]), 125);
+    assert!(error.contains("cannot boot") && error.contains("trap loop"), "{error}");
+}
+
 fn start_until_ready(folder: &TempDir, script: &str) -> (Child, impl Read + use<>) {
     // `timeout` passes the signals on.
     let mut child = exec(folder, &["sh", "-c", script]).spawn().unwrap();
@@ -173,6 +195,7 @@ fn what_cannot_run_is_refused_as_a_shell_would() {
         (&[HARTWELL], 126, "another processor"),
         (&["script"], 126, "chmod"),
         (&["--image", ".", "true"], 125, "hartwell image debian ."),
+        (&["--memory", "64", "true"], 125, "at least 256M"),
         (&["--smp", "0", "true"], 125, "1 to 64 harts"),
     ] {
         let (output, error) = finish(&mut exec(&folder, words), status);
