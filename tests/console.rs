@@ -62,7 +62,9 @@ fn overflow_the_stack(depth: u64) -> u64 {
 
 /// The command that runs the current test again. In that child, this call plays `role` and does not return.
 fn child(role: &str) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    // A shell starts its background jobs with SIGQUIT ignored, and that is inherited.
+    let mut command = Command::new("env");
+    command.arg("--default-signal").arg(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap()]).env(ROLE, role).stderr(Stdio::null());
     let Ok(role) = std::env::var(ROLE) else { return command };
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
