@@ -3,18 +3,14 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::ENDINGS;
 use crate::lab::{HARTWELL, Lab, Process};
 use crate::targets::guest;
+use crate::{ENDINGS, setting};
 
 const DESCRIPTORS: usize = 512;
 const MEMORY_KIB: usize = 200 << 10;
 /// Each place in the source reports a hundred times at most.
 const LOG_LINES: usize = 4000;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 fn survives(number: u64, defines: &str, flags: &str) {
     let (lab, seed) = (Lab::new(), 10 * setting("HARTWELL_SEED", 0) + number);

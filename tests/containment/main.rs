@@ -14,3 +14,7 @@ use rustix::process::Signal;
 
 /// A user's two ways to end a machine. Each must work at once, and give status 0.
 const ENDINGS: [fn(&mut Process); 2] = [|machine| machine.signal(Signal::TERM), |machine| machine.send("\x01x")];
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}

@@ -1,11 +1,10 @@
-//! Runs each fuzz target on its seeds, and on the same few changes to them every time.
+//! Runs each fuzz target on its seeds, and on the same few changes to them every time. `HARTWELL_INPUTS` says how many.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::setting;
 use crate::targets::{self, TARGETS};
-
-const INPUTS: usize = 300;
 
 fn mutate(input: &mut Vec<u8>, random: &mut fastrand::Rng) {
     let at = random.usize(..input.len());
@@ -32,19 +31,19 @@ fn every_target_accepts_its_seeds_and_survives_changes_to_them() {
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir(&folder).unwrap();
     targets::enter(&folder);
-    let mut unsound_seeds = Vec::new();
+    let (inputs, mut unsound_seeds) = (setting("HARTWELL_INPUTS", 300) as usize, Vec::new());
     for target in TARGETS {
         let (seeds, mut random, started) = ((target.seeds)(), fastrand::Rng::with_seed(8), std::time::Instant::now());
         let unsound = (0..seeds.len()).filter(|&number| !(target.run)(&seeds[number]));
         unsound_seeds.extend(unsound.map(|number| (target.name, number)));
-        let refused = seeds.iter().cycle().take(INPUTS).filter(|&seed| {
+        let refused = seeds.iter().cycle().take(inputs).filter(|&seed| {
             let mut input = seed.clone();
             (0..random.usize(1..4)).for_each(|_| mutate(&mut input, &mut random));
             let is_sound = (target.run)(&input);
             assert!(!HAS_PANICKED.load(Relaxed), "{}: {}", target.name, input.escape_ascii());
             !is_sound
         });
-        println!("{}: {} of {INPUTS} refused in {:?}", target.name, refused.count(), started.elapsed());
+        println!("{}: {} of {inputs} refused in {:?}", target.name, refused.count(), started.elapsed());
     }
     assert_eq!(unsound_seeds, []);
 }

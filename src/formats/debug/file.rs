@@ -135,7 +135,8 @@ impl DebugFile {
             Some(context) => context,
             empty => empty.insert(addr2line::Context::from_arc_dwarf(self.dwarf.clone())?),
         };
-        let mut frames = context.find_frames(address).skip_all_loads()?;
+        // `addr2line` adds one to the address.
+        let mut frames = context.find_frames(address.min(u64::MAX - 1)).skip_all_loads()?;
         let mut places = Vec::new();
         while let Some(addr2line::Frame { function, location, .. }) = frames.next()? {
             places.push(Place {

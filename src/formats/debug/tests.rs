@@ -37,6 +37,7 @@ fn without_dwarf_there_are_still_symbols() {
     assert_eq!(file.symbols().name(holder), Some(("holder", 0)));
     assert_eq!(file.places(holder)[0].to_string(), "holder");
     assert_eq!((file.symbols().name(1), file.symbols().name(u64::MAX)), (None, None));
+    assert!(file.places(u64::MAX).is_empty());
 }
 
 #[test]
