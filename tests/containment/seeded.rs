@@ -1,4 +1,6 @@
-//! Runs each fuzz target on its seeds, and on the same few changes to them every time. `HARTWELL_INPUTS` says how many.
+//! Runs each fuzz target on its seeds, and on the same few changes to them every time.
+//!
+//! `HARTWELL_INPUTS` says how many, and `HARTWELL_FUZZ` picks one target.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -32,7 +34,8 @@ fn every_target_accepts_its_seeds_and_survives_changes_to_them() {
     std::fs::create_dir(&folder).unwrap();
     targets::enter(&folder);
     let (inputs, mut unsound_seeds) = (setting("HARTWELL_INPUTS", 300) as usize, Vec::new());
-    for target in TARGETS {
+    let chosen = std::env::var("HARTWELL_FUZZ").unwrap_or_default();
+    for target in TARGETS.iter().filter(|target| target.name.starts_with(&chosen)) {
         let (seeds, mut random, started) = ((target.seeds)(), fastrand::Rng::with_seed(8), std::time::Instant::now());
         let unsound = (0..seeds.len()).filter(|&number| !(target.run)(&seeds[number]));
         unsound_seeds.extend(unsound.map(|number| (target.name, number)));
