@@ -24,30 +24,27 @@ const INSERT_WORD: Vex = Vex(1, 3, 0x22);
 /// Opcodes for [`scalar`].
 const LOAD: u8 = 0x10;
 const STORE: u8 = 0x11;
-const FROM_INTEGER: u8 = 0x2a;
-const TRUNCATE: u8 = 0x2c;
-const TO_INTEGER: u8 = 0x2d;
 const SQRT: u8 = 0x51;
-const ADD: u8 = 0x58;
+pub const ADD: u8 = 0x58;
 const MUL: u8 = 0x59;
 const CONVERT: u8 = 0x5a;
-const SUB: u8 = 0x5c;
+pub const SUB: u8 = 0x5c;
 const MIN: u8 = 0x5d;
 const DIV: u8 = 0x5e;
 const MAX: u8 = 0x5f;
 const COMPARE: u8 = 0xc2;
 
-const NEAREST: u8 = 0;
-const TOWARDS_ZERO: u8 = 1;
-const DOWN: u8 = 2;
-const UP: u8 = 3;
-const AWAY: u8 = 4;
+pub const NEAREST: u8 = 0;
+pub const TOWARDS_ZERO: u8 = 1;
+pub const DOWN: u8 = 2;
+pub const UP: u8 = 3;
+pub const AWAY: u8 = 4;
 
-fn scalar(precision: Precision, opcode: u8) -> Vex {
+pub fn scalar(precision: Precision, opcode: u8) -> Vex {
     Vex(if precision == Precision::Single { 2 } else { 3 }, 1, opcode)
 }
 
-fn is_double(precision: Precision) -> u8 {
+pub fn is_double(precision: Precision) -> u8 {
     (precision == Precision::Double).into()
 }
 
@@ -106,24 +103,24 @@ impl Emitter<'_> {
     }
 
     /// Puts the low bits of a register in `RAX`.
-    fn bits(&mut self, width: Width, register: F) {
+    pub(super) fn bits(&mut self, width: Width, register: F) {
         match abi::pinned_float(register) {
             Some(host) => self.asm.vex(MOVE_OUT, width, host.0, 0, RAX),
             None => self.asm.mov(width, RAX, abi::float_home(register)),
         }
     }
 
-    fn read_float(&mut self, register: F, scratch: Xmm) -> Xmm {
+    pub(super) fn read_float(&mut self, register: F, scratch: Xmm) -> Xmm {
         let host = abi::pinned_float(register).unwrap_or(scratch);
         copy(self.asm, host, abi::float_place(register));
         host
     }
 
-    fn float_destination(rd: F) -> Xmm {
+    pub(super) fn float_destination(rd: F) -> Xmm {
         abi::pinned_float(rd).unwrap_or(XMM0)
     }
 
-    fn write_float(&mut self, precision: Precision, rd: F, value: Xmm) {
+    pub(super) fn write_float(&mut self, precision: Precision, rd: F, value: Xmm) {
         match abi::pinned_float(rd) {
             Some(host) => copy(self.asm, host, value.into()),
             None => store(self.asm, abi::float_home(rd), value),
@@ -131,7 +128,7 @@ impl Emitter<'_> {
         self.boxed = self.boxed & !(1 << rd.0) | u32::from(precision == Precision::Single) << rd.0;
     }
 
-    fn all_ones(&mut self, register: Xmm) -> Xmm {
+    pub(super) fn all_ones(&mut self, register: Xmm) -> Xmm {
         self.asm.vex(COMPARE_WORDS, Word, register.0, register.0, register);
         register
     }
@@ -155,22 +152,24 @@ impl Emitter<'_> {
     }
 
     /// Sets the flags, with `Cc::Parity` for a NaN. Only a signalling one raises invalid.
-    fn compare_quietly(&mut self, precision: Precision, a: Xmm, b: Xmm) {
+    pub(super) fn compare_quietly(&mut self, precision: Precision, a: Xmm, b: impl Into<Rm>) {
         self.asm.vex(Vex(is_double(precision), 1, 0x2e), Word, a.0, 0, b);
     }
 
     /// Writes a result, as the canonical NaN if it is any NaN.
     fn write_canonical(&mut self, precision: Precision, rd: F, value: Xmm) {
         self.compare_quietly(precision, value, value);
-        self.detour(Cc::Parity, |this| {
-            let nan = match precision {
-                Precision::Single => float::Single::CANONICAL_NAN | Precision::NAN_BOX,
-                Precision::Double => float::Double::CANONICAL_NAN,
-            };
-            this.asm.mov_imm(RAX, nan);
-            this.asm.vex(MOVE_IN, Double, value.0, 0, RAX);
-        });
+        self.detour(Cc::Parity, |this| this.canonical_nan(precision, value));
         self.write_float(precision, rd, value);
+    }
+
+    fn canonical_nan(&mut self, precision: Precision, to: Xmm) {
+        let nan = match precision {
+            Precision::Single => float::Single::CANONICAL_NAN | Precision::NAN_BOX,
+            Precision::Double => float::Double::CANONICAL_NAN,
+        };
+        self.asm.mov_imm(RAX, nan);
+        self.asm.vex(MOVE_IN, Double, to.0, 0, RAX);
     }
 
     pub(super) fn float(&mut self, float: Float) {
@@ -205,8 +204,8 @@ impl Emitter<'_> {
                 );
             }
             Inject(sign) => self.inject(sign, precision, rd, a, b),
-            Min | Minimum => self.extreme(MIN, OR, precision, rd, a, b),
-            Max | Maximum => self.extreme(MAX, AND, precision, rd, a, b),
+            Min | Minimum => self.extreme(MIN, OR, float),
+            Max | Maximum => self.extreme(MAX, AND, float),
             Eq => self.predicate(0x00, precision, X(rd.0), a, b),
             Lt => self.predicate(0x01, precision, X(rd.0), a, b),
             Le => self.predicate(0x02, precision, X(rd.0), a, b),
@@ -252,9 +251,20 @@ impl Emitter<'_> {
         copy(self.asm, XMM0, abi::float_place(c));
         let a = self.read_float(a, XMM1);
         self.asm.vex(Vex(1, 2, opcode), precision.width(), XMM0.0, a.0, abi::float_place(b));
-        // The host does not raise invalid for zero times infinity plus a quiet NaN.
         self.compare_quietly(precision, XMM0, XMM0);
-        self.step_if(Cc::Parity);
+        self.detour(Cc::Parity, |this| {
+            // The host does not raise invalid for zero times infinity plus a quiet NaN. A product with zero raises
+            // nothing else.
+            this.asm.vex(XOR, Word, XMM0.0, XMM0.0, XMM0);
+            this.compare_quietly(precision, XMM0, a);
+            let zero = this.asm.open(Transfer::If(Cc::Equal));
+            this.compare_quietly(precision, XMM0, abi::float_place(b));
+            let neither = this.asm.open(Transfer::If(Cc::NotEqual));
+            this.asm.land(zero);
+            this.asm.vex(scalar(precision, MUL), Word, XMM0.0, a.0, abi::float_place(b));
+            this.asm.land(neither);
+            this.canonical_nan(precision, XMM0);
+        });
         self.write_float(precision, rd, XMM0);
     }
 
@@ -279,19 +289,29 @@ impl Emitter<'_> {
     }
 
     /// `merge` picks between equal operands, which may be zeros of both signs.
-    fn extreme(&mut self, opcode: u8, merge: Vex, precision: Precision, rd: F, a: F, b: F) {
-        let (to, a, b) = (Self::float_destination(rd), self.read_float(a, XMM0), self.read_float(b, XMM1));
+    fn extreme(&mut self, opcode: u8, merge: Vex, Float { op, precision, rd, rs1, rs2, .. }: Float) {
+        let (to, a, b) = (Self::float_destination(F(rd)), self.read_float(F(rs1), XMM0), self.read_float(F(rs2), XMM1));
         self.compare_quietly(precision, a, b);
-        self.step_if(Cc::Parity);
-        let equal = self.asm.open(Transfer::If(Cc::Equal));
+        let equal_or_unordered = self.asm.open(Transfer::If(Cc::Equal));
         self.asm.vex(scalar(precision, opcode), Word, to.0, a.0, b);
         let done = self.asm.here();
         self.cold(|this| {
-            this.asm.land(equal);
+            this.asm.land(equal_or_unordered);
+            let unordered = this.asm.open(Transfer::If(Cc::Parity));
             this.asm.vex(merge, Word, to.0, a.0, b);
             this.asm.transfer(Transfer::Jump, done);
+            this.asm.land(unordered);
+            for number in [a, b].into_iter().filter(|_| matches!(op, FloatOp::Min | FloatOp::Max)) {
+                this.compare_quietly(precision, number, number);
+                let is_nan = this.asm.open(Transfer::If(Cc::Parity));
+                copy(this.asm, to, number.into());
+                this.asm.transfer(Transfer::Jump, done);
+                this.asm.land(is_nan);
+            }
+            this.canonical_nan(precision, to);
+            this.asm.transfer(Transfer::Jump, done);
         });
-        self.write_float(precision, rd, to);
+        self.write_float(precision, F(rd), to);
     }
 
     fn predicate(&mut self, predicate: u8, precision: Precision, rd: X, a: F, b: F) {
@@ -303,89 +323,40 @@ impl Emitter<'_> {
         self.write(rd, to);
     }
 
-    /// Rounds to a whole number.
-    fn round(&mut self, precision: Precision, to: Xmm, a: F, rm: Option<u8>, raise_inexact: bool) {
-        let mode = match rm {
-            Some(NEAREST) => 0,
-            Some(DOWN) => 1,
-            Some(UP) => 2,
-            Some(TOWARDS_ZERO) => 3,
-            _ => 4,
-        };
-        let a = self.read_float(a, XMM0);
-        self.asm.vex(Vex(1, 3, 0x0a | is_double(precision)), Word, to.0, a.0, a);
-        self.asm.byte(mode | u8::from(!raise_inexact) << 3);
-    }
-
-    fn convert_from_integer(&mut self, precision: Precision, rd: F, a: X, width: Width, signed: bool) {
-        self.asm.extend(width, signed, RAX, self.source(a));
-        if width == Double && !signed {
-            self.asm.test(Double, RAX, RAX);
-            self.step_if(Cc::Sign);
-        }
-        let (to, ones) = (Self::float_destination(rd), self.all_ones(XMM1));
-        self.asm.vex(scalar(precision, FROM_INTEGER), Double, to.0, ones.0, RAX);
-        self.write_float(precision, rd, to);
-    }
-
-    fn convert_to_integer(&mut self, Float { precision, rd, rs1, rm, .. }: Float, width: Width, signed: bool) {
-        // Only a value well inside the range is converted here, which the word with its exponent tells.
-        let bound = (1u64 << if width == Double { 63 } else { 32 - u32::from(signed) }) as f32;
-        let (a, bound) = (F(rs1), [bound.to_bits(), (f64::from(bound).to_bits() >> 32) as u32]);
-        self.bits(precision.width(), a);
-        if precision == Precision::Double {
-            self.asm.shift(Shift::Shr, Double, RAX, 32);
-        }
-        if signed {
-            self.asm.arith_imm(Arith::And, Word, RAX, i32::MAX);
-        }
-        self.asm.arith_imm(Arith::Cmp, Word, RAX, bound[usize::from(is_double(precision))] as i32 - 1);
-        self.step_if(Cc::AboveEqual);
-        let (opcode, value) = match rm {
-            Some(TOWARDS_ZERO) => (TRUNCATE, abi::float_place(a)),
-            Some(Float::DYNAMIC) => (TO_INTEGER, abi::float_place(a)),
-            Some(AWAY) => {
-                // The whole part, plus the whole part of twice the rest. Each step is exact.
-                self.round(precision, XMM1, a, Some(TOWARDS_ZERO), true);
-                let value = self.read_float(a, XMM0);
-                self.asm.vex(scalar(precision, SUB), Word, XMM0.0, value.0, XMM1);
-                self.asm.vex(scalar(precision, ADD), Word, XMM0.0, XMM0.0, XMM0);
-                self.asm.vex(scalar(precision, TRUNCATE), Double, RAX.0, 0, XMM0);
-                self.asm.vex(scalar(precision, TRUNCATE), Double, RCX.0, 0, XMM1);
-                self.asm.arith(Arith::Add, Double, RAX, RCX);
-                return self.finish(if signed { Double } else { width }, X(rd), RAX);
-            }
-            _ => {
-                self.round(precision, XMM0, a, rm, true);
-                (TRUNCATE, XMM0.into())
-            }
-        };
-        let to = self.destination(X(rd));
-        self.asm.vex(scalar(precision, opcode), Double, to.0, 0, value);
-        self.finish(if signed { Double } else { width }, X(rd), to);
-    }
-
-    /// Handles normal numbers and zeros.
     fn classify(&mut self, precision: Precision, rd: X, a: F) {
         let (width, exponent_bits) = (precision.width(), if precision == Precision::Single { 8 } else { 11 });
-        let step = self.step_stub();
         self.bits(width, a);
         self.asm.lea(width, RCX, Mem::new(RAX, 0).indexed(RAX, 0));
         self.asm.shift(Shift::Shr, width, RCX, 8 * width as u8 - exponent_bits);
         self.asm.arith_imm(Arith::Sub, Word, RCX, 1);
         self.asm.arith_imm(Arith::Cmp, Word, RCX, (1 << exponent_bits) - 2);
-        // The classes for a positive and a negative sign are in the two bytes.
-        self.asm.mov_imm(RCX, 1 << 6 | 1 << 1 << 8);
+        // The classes for a positive and a negative sign are in the two halves.
+        let classes = |positive: u32, negative: u32| 1 << positive | 1 << negative << 16;
+        self.asm.mov_imm(RCX, classes(6, 1));
         self.detour(Cc::AboveEqual, |this| {
-            this.asm.lea(width, RCX, Mem::new(RAX, 0).indexed(RAX, 0));
+            // With the exponent's last bit as the sign, the fraction's first bit is the next.
+            this.asm.mov(width, RCX, RAX);
+            this.asm.shift(Shift::Shl, width, RCX, exponent_bits);
             this.asm.test(width, RCX, RCX);
-            this.asm.transfer(Transfer::If(Cc::NotEqual), step);
-            this.asm.mov_imm(RCX, 1 << 4 | 1 << 3 << 8);
+            let mut found = Vec::new();
+            let mut case = |this: &mut Self, cc, classes| {
+                let other = this.asm.open(Transfer::If(cc));
+                this.asm.mov_imm(RCX, classes);
+                found.push(this.asm.open(Transfer::Jump));
+                this.asm.land(other);
+            };
+            case(this, Cc::NotEqual, classes(4, 3));
+            case(this, Cc::Sign, classes(5, 2));
+            this.asm.arith(Arith::Add, width, RCX, RCX);
+            case(this, Cc::NotEqual, classes(7, 0));
+            case(this, Cc::Sign, classes(8, 8));
+            this.asm.mov_imm(RCX, classes(9, 9));
+            found.into_iter().for_each(|site| this.asm.land(site));
         });
         self.asm.shift(Shift::Sar, width, RAX, 8 * width as u8 - 1);
-        self.asm.arith_imm(Arith::And, Word, RAX, 8);
+        self.asm.arith_imm(Arith::And, Word, RAX, 16);
         self.asm.shift_by(Shift::Shr, Word, RAX, RCX, RAX);
-        self.asm.extend(Width::Byte, false, RAX, RAX);
+        self.asm.extend(Width::Half, false, RAX, RAX);
         self.write(rd, RAX);
     }
 }

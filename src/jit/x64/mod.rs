@@ -10,6 +10,7 @@ mod abi;
 mod asm;
 mod atomic;
 mod control;
+mod convert;
 mod csr;
 mod emit;
 mod float;
