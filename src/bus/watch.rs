@@ -99,11 +99,16 @@ impl Bitmap for CodeWatch {
         if len == 0 {
             return;
         }
-        fence(SeqCst);
-        let end = offset + len;
-        self.written[offset / PAGE..end.div_ceil(PAGE)].iter().for_each(|page| page.store(true, Relaxed));
-        for page in (offset / PAGE..end.div_ceil(PAGE)).filter(|&page| self.watched[page].load(SeqCst)) {
-            if let Some(listener) = self.listener.get().and_then(Weak::upgrade) {
+        let (end, mut is_fenced) = (offset + len, false);
+        for page in offset / PAGE..end.div_ceil(PAGE) {
+            self.written[page].store(true, Relaxed);
+            // The listener's lock orders the write as the fence does.
+            let mut is_watched = self.is_watched(page);
+            if !is_watched && !std::mem::replace(&mut is_fenced, true) {
+                fence(SeqCst);
+                is_watched = self.is_watched(page);
+            }
+            if is_watched && let Some(listener) = self.listener.get().and_then(Weak::upgrade) {
                 listener.written(page, offset.saturating_sub(page * PAGE)..(end - page * PAGE).min(PAGE));
             }
         }

@@ -97,6 +97,8 @@ pub struct Tlb {
     pub write: [u64; SLOTS],
     /// The page's address on the host.
     pub host: [u64; SLOTS],
+    /// That less the virtual page.
+    pub addend: [u64; SLOTS],
     /// The compiler's number for the page, or zero.
     pub code: [u16; FETCH_SLOTS],
     /// For each of those numbers, its entry's virtual page plus one. Zero if no entry has the number.
@@ -138,7 +140,7 @@ impl Tlb {
     pub(super) fn fill(&mut self, table: Table, address: VirtAddr, host: u64, writes: Writes, lifetime: Lifetime) {
         let (slot, page) = (table.slot(address), address.page().0);
         self.detach_slot(slot);
-        (self.read[slot], self.host[slot]) = (page, host);
+        (self.read[slot], self.host[slot], self.addend[slot]) = (page, host, host.wrapping_sub(page));
         self.write[slot] = if writes == Writes::Direct { page } else { vacant(slot) };
         let note = &mut self.notes[slot];
         (note.lifetime, note.reported_writes) = (lifetime, writes == Writes::Reported);

@@ -8,6 +8,7 @@ mod code;
 mod dispatch;
 mod exit;
 mod groups;
+mod indexing;
 mod operands;
 mod page;
 mod region;

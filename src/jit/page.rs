@@ -33,6 +33,7 @@ impl PageSource<'_> {
 }
 
 impl Source for PageSource<'_> {
+    #[inline(always)]
     fn decode(&self, offset: u16) -> Instruction {
         let platform = self.hart.platform();
         let half = |offset: u16| platform.ram.load(self.page * PAGE_SIZE as usize + usize::from(offset), 2) as u16;

@@ -2,7 +2,7 @@
 
 use super::allocate::{self, Move};
 use super::groups::{self, Addressing};
-use super::words;
+use super::{indexing, words};
 use crate::bus::PAGE_SIZE;
 use crate::isa::{Condition, Op, X};
 
@@ -130,6 +130,7 @@ impl Region {
         instructions.iter_mut().for_each(|instruction| instruction.label = labels.contains(instruction.offset.into()));
         for run in instructions.chunk_by_mut(|_, instruction| !instruction.label) {
             resolve_long_jumps(run);
+            indexing::plan(run);
             if !(careful && run[0].offset == start) {
                 groups::plan(run);
             }
@@ -145,7 +146,8 @@ impl Region {
 }
 
 fn explore(source: &impl Source, start: u16) -> (Vec<Instruction>, Offsets) {
-    let (mut instructions, mut included, mut waiting) = (Vec::new(), Offsets::default(), vec![start]);
+    let (mut instructions, mut included, mut waiting) =
+        (Vec::with_capacity(MAX_INSTRUCTIONS), Offsets::default(), vec![start]);
     while let Some(offset) = waiting.pop().filter(|_| instructions.len() < MAX_INSTRUCTIONS) {
         if included.contains(offset.into()) || offset != start && source.has_label(offset) {
             continue;

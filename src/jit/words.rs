@@ -34,6 +34,9 @@ fn reads_upper_halves(op: Op) -> [bool; 2] {
 /// Sets `low_half_suffices` in a stretch. Before its last instruction all registers are whole again.
 pub fn plan(stretch: &mut [Instruction]) {
     let [body @ .., _] = stretch else { return };
+    if !body.iter().any(|instruction| matches!(instruction.op, Op::Alu { op, .. } if works_on_words(op))) {
+        return;
+    }
     // The flag first marks the logical operations on words.
     let mut words = 1;
     for instruction in body.iter_mut() {

@@ -218,10 +218,7 @@ impl<'a> Writer<'a> {
     pub fn pair(&mut self) {
         let (rd, source, upper) = (self.register(), self.register(), self.rng.u32(..) & !0xfff);
         if self.rng.u8(..4) == 0 {
-            let (shift, mut terms) = (self.rng.i32(0..5), [rd, self.register()]);
-            self.rng.shuffle(&mut terms);
-            self.word(i_type(0x13, 1, rd, source, shift));
-            return self.word(i_type(0x33, 0, rd, terms[0], terms[1] as i32));
+            return self.index(source);
         }
         let (opcode, count) = [(0x13, 32), (0x13, 48), (0x13, 56), (0x1b, 16), (0x1b, 24)][self.rng.usize(..5)];
         let first = [upper | rd << 7 | 0x37, upper | rd << 7 | 0x17, i_type(opcode, 1, rd, source, count)];
@@ -230,6 +227,22 @@ impl<'a> Writer<'a> {
         let kind = self.rng.usize(..6).min(2);
         self.word(first[kind]);
         self.word(second[kind / 2]);
+    }
+
+    /// Scales a register and adds it to another, in place or not, and with other instructions in between or not.
+    fn index(&mut self, mut value: u32) {
+        let shift = self.rng.i32(0..5);
+        let shifts = if self.rng.bool() { &[(1, shift)][..] } else { &[(1, 32), (5, 32 - shift)] };
+        for step in shifts.iter().map(Some).chain([None]) {
+            let (rd, mut terms) = (if self.rng.bool() { value } else { self.register() }, [value, self.register()]);
+            self.rng.shuffle(&mut terms);
+            let sum = i_type(0x33, 0, rd, terms[0], terms[1] as i32);
+            self.word(step.map_or(sum, |&(funct3, count)| i_type(0x13, funct3, rd, value, count)));
+            value = rd;
+            if self.rng.u8(..3) == 0 {
+                self.on_words();
+            }
+        }
     }
 
     fn control(&mut self) {

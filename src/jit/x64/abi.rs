@@ -78,6 +78,7 @@ impl TlbField {
     pub const READ: Self = Self(offset_of!(Core, tlb.read), 3);
     pub const WRITE: Self = Self(offset_of!(Core, tlb.write), 3);
     pub const HOST: Self = Self(offset_of!(Core, tlb.host), 3);
+    pub const ADDEND: Self = Self(offset_of!(Core, tlb.addend), 3);
     pub const CODE: Self = Self(offset_of!(Core, tlb.code), 1);
 
     /// The element for the slot of `table` that is in `RCX`.

@@ -6,7 +6,8 @@ use super::emit::Emitter;
 use super::float::{MOVE_IN, MOVE_OUT, XOR};
 use crate::isa::Width::{self, Byte, Double, Half, Word};
 use crate::isa::{Alu, Condition, Op, Operand, X};
-use crate::jit::operands::{bit, sources};
+use crate::jit::indexing::Scaled;
+use crate::jit::operands::{bit, destination, sources};
 use crate::jit::region::Instruction;
 use crate::jit::words::keeps_words;
 
@@ -26,11 +27,12 @@ impl Emitter<'_> {
                 self.control(second);
                 return true;
             }
-            (
-                Op::Alu { op: Sll, rd: to, a: index, b: Imm(shift @ 1..=3) },
-                Op::Alu { op: Add, rd, a, b: Operand::Reg(b) },
-            ) if to == rd && (a == rd) != (b == rd) => {
-                self.alu(ShiftAdd(shift as u8), rd, index, Operand::Reg(if a == rd { b } else { a }));
+            (first, second)
+                if destination(first) == destination(second)
+                    && let Some(Op::Alu { op, rd, a, b }) =
+                        Scaled::by(first).and_then(|scaled| scaled.fold_into(second, destination(first))) =>
+            {
+                self.alu(op, rd, a, b);
             }
             (first, Op::Alu { op, rd, a, b: Imm(b) }) if rd == a && rd != X::ZERO => match (first, op, b) {
                 (Op::AddPc { rd: to, offset }, Add, _) if to == rd => {
@@ -40,7 +42,6 @@ impl Emitter<'_> {
                     self.write_constant(rd, op.eval(value as u64, b as u64));
                 }
                 (Op::Alu { op: left, rd: to, a, b: Imm(up) }, ..) if to == rd => match (left, up, op, b) {
-                    (Sll, 32, Srl, 0..=32) => self.extend_and_shift(Word, false, rd, a, 32 - b),
                     (Sll, 48, Srl, 0..=48) => self.extend_and_shift(Half, false, rd, a, 48 - b),
                     (Sll, 48, Sra, 48) | (SllW, 16, SraW, 16) => self.extend_and_shift(Half, true, rd, a, 0),
                     (Sll, 56, Sra, 56) | (SllW, 24, SraW, 24) => self.extend_and_shift(Byte, true, rd, a, 0),

@@ -76,6 +76,11 @@ impl Emitter<'_> {
                     return self.translate(RAX, Probe::single(access, size));
                 }
                 let host = self.probe(RAX, Probe::single(access, size));
+                if let (Some(address), 0) = (self.seat(base), offset) {
+                    // This way the access waits for one load only, and not for the check's subtraction too.
+                    self.asm.mov(Double, RCX, TlbField::ADDEND.of(Table::of(self.target.mode, access)));
+                    return Mem::new(RCX, 0).indexed(address, 0);
+                }
                 self.asm.mov(Double, RCX, host);
                 Mem::new(RCX, 0).indexed(RAX, 0)
             }
