@@ -17,7 +17,7 @@ use super::{Input, Mux, Role, telnet};
 use crate::host::{self, quit, terminal};
 
 const NO_COMMIT: &str =
-    "\r\nhartwell: nothing was saved: -snapshot's writes never reach an image; the monitor's savevm keeps them\r\n";
+    "\r\nhartwell: this key does nothing here; to keep what was written under -snapshot, use the monitor's savevm\r\n";
 
 pub struct Line {
     pub output: Arc<Output>,

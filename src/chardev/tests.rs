@@ -173,7 +173,7 @@ fn escape_keys_break_stamp_and_help() {
     drop(rig.line);
     let seen = io::read_to_string(rig.screen).unwrap();
     assert!(seen.starts_with("ab\n[00:00:00.") && seen.contains("] c\nd\r\nC-a h    print this help"), "{seen}");
-    assert!(seen.contains("hartwell: nothing was saved"), "{seen}");
+    assert!(seen.contains("hartwell: this key does nothing"), "{seen}");
 }
 
 #[test]
