@@ -129,7 +129,8 @@ impl Stopped {
         if let Some(sbi) = &self.surroundings.sbi {
             sbi.restore(state::field(parts, "sbi")?).context("the SBI")?;
         }
-        let saved = state::field(parts, "semihosting").ok().filter(|value| !value.is_null());
+        // A replay opens no file of the host, whatever its recording holds.
+        let saved = state::field(parts, "semihosting").ok().filter(|value| !value.is_null() && !self.is_replay());
         if let Some((semihosting, saved)) = self.board().semihosting.as_ref().zip(saved) {
             semihosting.restore(saved).context("semihosting")?;
         }
