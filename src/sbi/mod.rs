@@ -87,7 +87,7 @@ impl Sbi {
             (BASE, _) => base(function, arguments[0], self.version),
             (TIME, 0) => Ok(set_timer(hart, arguments[0])),
             (IPI, 0) => remote::targets(hart, arguments).map(|targets| remote::interrupt(hart, targets)),
-            (REMOTE_FENCE, _) => remote::targets(hart, arguments)
+            (REMOTE_FENCE, 0..=2) => remote::targets(hart, arguments)
                 .and_then(|targets| remote::fence(hart, targets, function, std::array::from_fn(|n| arguments[2 + n]))),
             (HART_STATE, _) => match self.hart_state(hart, function, arguments) {
                 Some(reply) => reply,

@@ -60,6 +60,8 @@ TEST(base_lists_the_extensions, IN_S) {
     CHECK_EQ(SBI(BASE, 3, 0x12345), 0);
     CHECK_ERROR(NOT_SUPPORTED, 0x12345, 0);
     CHECK_ERROR(NOT_SUPPORTED, extensions[round_number % 7], 99);
+    /* The arguments of an unknown function are no hart mask. */
+    CHECK_ERROR(NOT_SUPPORTED, RFENCE, 99, 1, HARTS);
 }
 
 TEST(a_legacy_call_keeps_a1, IN_S) {
