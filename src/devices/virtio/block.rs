@@ -17,6 +17,9 @@ const FEATURES: u64 =
     feature_mask(&[VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_F_CONFIG_WCE]);
 const WRITABLE_FEATURES: u64 = feature_mask(&[VIRTIO_BLK_F_DISCARD, VIRTIO_BLK_F_WRITE_ZEROES]);
 
+/// The legacy interface's other number for a flush.
+const T_FLUSH_OUT: u32 = 5;
+
 /// The longest chain, less the header and the status. Linux cuts scattered requests at this many pages.
 const SEG_MAX: u32 = MAX_QUEUE_SIZE as u32 - 2;
 /// The most that one request may discard or zero, which bounds how long it holds the hart: 1 GiB.
@@ -96,7 +99,7 @@ impl Drive {
             VIRTIO_BLK_T_IN => self.read(sector, &answer),
             VIRTIO_BLK_T_OUT => self.change(|device| device.write(sector, reader)),
             VIRTIO_BLK_T_DISCARD | VIRTIO_BLK_T_WRITE_ZEROES => self.change(|device| device.clear(kind, reader)),
-            VIRTIO_BLK_T_FLUSH => self.flush(),
+            VIRTIO_BLK_T_FLUSH | T_FLUSH_OUT => self.flush(),
             VIRTIO_BLK_T_GET_ID => {
                 answer.put(&self.serial);
                 Ok(())

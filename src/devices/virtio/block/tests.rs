@@ -237,6 +237,13 @@ fn discard_zero_and_flush_reach_the_disk() {
 }
 
 #[test]
+fn a_flush_may_have_its_legacy_number() {
+    let disk = Notebook::default();
+    assert_eq!(send(&mut disk.start(ALL_FEATURES), T_FLUSH_OUT, 0, &[]), OK);
+    assert_eq!(disk.take(), "flush");
+}
+
+#[test]
 fn a_host_error_reaches_the_guest() {
     let mut driver = Notebook { failure: Arc::new(Some(io::ErrorKind::StorageFull).into()), ..Default::default() }
         .start(ALL_FEATURES);
