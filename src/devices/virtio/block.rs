@@ -5,6 +5,7 @@ use std::mem::offset_of;
 
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_blk::*;
+use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
 use super::pacer::{BUDGET, Served};
@@ -64,6 +65,8 @@ impl State {
 pub struct VirtioBlock {
     drive: Drive,
     pacer: Pacer,
+    /// Follows from the driver's features, so it is not saved.
+    is_modern: bool,
 }
 
 /// What carries out requests.
@@ -80,7 +83,8 @@ impl VirtioBlock {
     /// The guest sees the first 20 bytes of `serial`.
     pub fn new(disk: Box<dyn Storage>, serial: &str, pacer: Pacer) -> Self {
         let (properties, serial) = (disk.properties(), serial.bytes().take(VIRTIO_BLK_ID_BYTES as usize).collect());
-        Self { drive: Drive { state: State::new(properties), disk, properties, serial, cost: 0 }, pacer }
+        let drive = Drive { state: State::new(properties), disk, properties, serial, cost: 0 };
+        Self { drive, pacer, is_modern: false }
     }
 }
 
@@ -198,11 +202,13 @@ impl VirtioDevice for VirtioBlock {
     fn config(&self) -> Vec<u8> {
         let mut config = vec![0; offset_of!(virtio_blk_config, max_secure_erase_sectors)];
         let capacity = self.drive.properties.size / SECTOR_SIZE;
+        // A legacy driver may read the field before it gives its features, so they must not change it.
+        let writeback = if self.is_modern { self.drive.state.caches_writes() } else { self.drive.state.writeback };
         for (offset, len, value) in [
             (offset_of!(virtio_blk_config, capacity), 8, capacity),
             (offset_of!(virtio_blk_config, seg_max), 4, SEG_MAX.into()),
             (offset_of!(virtio_blk_config, blk_size), 4, SECTOR_SIZE),
-            (offset_of!(virtio_blk_config, wce), 1, self.drive.state.caches_writes().into()),
+            (offset_of!(virtio_blk_config, wce), 1, writeback.into()),
             (offset_of!(virtio_blk_config, num_queues), 2, 1),
             (offset_of!(virtio_blk_config, max_discard_sectors), 4, MAX_CLEARED_SECTORS.into()),
             (offset_of!(virtio_blk_config, max_discard_seg), 4, 1),
@@ -224,6 +230,7 @@ impl VirtioDevice for VirtioBlock {
 
     fn set_features(&mut self, features: u64) {
         self.drive.state.driver_flushes = features & feature_mask(&[VIRTIO_BLK_F_FLUSH]) != 0;
+        self.is_modern = features & feature_mask(&[VIRTIO_F_VERSION_1]) != 0;
     }
 
     fn notify(&mut self, queue: usize, queues: &mut Queues<'_>) -> Result<(), DriverError> {
@@ -236,6 +243,7 @@ impl VirtioDevice for VirtioBlock {
 
     fn reset(&mut self) {
         self.drive.state = State::new(self.drive.properties);
+        self.is_modern = false;
         self.pacer.reset();
     }
 

@@ -224,6 +224,17 @@ fn writes_are_flushed_unless_the_cache_is_on_and_the_driver_can_flush() {
 }
 
 #[test]
+fn a_legacy_driver_sees_one_cache_mode_before_and_after_it_gives_its_features() {
+    let device = VirtioBlock::new(Box::new(Notebook::default()), "", Pacer::counted().0);
+    let mut driver = Driver::attach(device, VERSIONS[0]);
+    assert_eq!(driver.config(WCE, 1), 1);
+    for features in [ALL_FEATURES, !(1 << VIRTIO_BLK_F_FLUSH)] {
+        driver.restart(features);
+        assert_eq!(driver.config(WCE, 1), 1);
+    }
+}
+
+#[test]
 fn discard_zero_and_flush_reach_the_disk() {
     let disk = Notebook::default();
     let mut driver = disk.start(ALL_FEATURES);
