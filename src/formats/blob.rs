@@ -1,12 +1,12 @@
 //! The bytes of a file. Large ones stay in a file, so that they add nothing to resident memory.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 
-use flate2::read::GzDecoder;
+use flate2::bufread::GzDecoder;
 
 use super::Error;
 use crate::host::fifo;
@@ -16,6 +16,7 @@ pub const STREAM_LIMIT: u64 = 1 << 30;
 /// A larger copy goes to a nameless temporary file.
 const RESIDENT_LIMIT: u64 = 1 << 20;
 const CHUNK: usize = 128 << 10;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 
 #[derive(Debug)]
 pub struct Blob(Store);
@@ -88,14 +89,14 @@ impl Blob {
 
     /// The contents of gzip data, or else the blob itself.
     pub(super) fn unpacked(self, limit: u64) -> Result<Self, Error> {
-        if !self.has(0, b"\x1f\x8b\x08") {
+        if !self.has(0, GZIP_MAGIC) {
             return Ok(self);
         }
         let packed: Box<dyn Read> = match self.0 {
             Store::Memory(bytes) => Box::new(io::Cursor::new(bytes)),
             Store::File { mut file, .. } => Box::new(file.rewind().map(|()| file)?),
         };
-        let unpacked = BufReader::with_capacity(CHUNK, GzDecoder::new(packed));
+        let unpacked = BufReader::with_capacity(CHUNK, Members::new(BufReader::with_capacity(CHUNK, packed))?);
         Self::from_stream(unpacked, limit).map_err(|error| match error {
             Error::Io(error) if error.raw_os_error().is_none() && error.kind() != io::ErrorKind::Other => {
                 Error::Gzip(error)
@@ -152,5 +153,31 @@ impl Blob {
             bytes.into()
         };
         if blob.len() > limit { Err(Error::TooLarge { limit }) } else { Ok(blob) }
+    }
+}
+
+/// All members of a gzip file. `GzDecoder` ends after the first, and `MultiGzDecoder` refuses padding after the last.
+struct Members<R>(Option<GzDecoder<io::Chain<&'static [u8], R>>>);
+
+impl<R: BufRead> Members<R> {
+    fn new(mut packed: R) -> io::Result<Self> {
+        let mut magic: Vec<u8> = Vec::new();
+        packed.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+        Ok(Self((magic == GZIP_MAGIC).then(|| GzDecoder::new(GZIP_MAGIC.chain(packed)))))
+    }
+}
+
+impl<R: BufRead> Read for Members<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let len = member.read(bytes)?;
+            if len > 0 || bytes.is_empty() {
+                return Ok(len);
+            }
+            if let Some(ended) = self.0.take() {
+                *self = Self::new(ended.into_inner().into_inner().1)?;
+            }
+        }
+        Ok(0)
     }
 }

@@ -139,6 +139,13 @@ fn wrong_files_are_refused_by_name() {
 }
 
 #[test]
+fn every_member_of_a_gzip_file_is_loaded_and_padding_is_not() {
+    let file = [gzip(b"first, "), gzip(b""), gzip(b"second"), vec![0; 99]].concat();
+    assert_eq!(contents(&parse(&file).unwrap().segments[0].data), b"first, second");
+    assert!(refusal(&file[..file.len() - 100]).contains("cut off"));
+}
+
+#[test]
 fn a_large_copy_outlives_a_rewrite_of_its_file() {
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|index| (index % 251) as u8).collect();
     for stored in [bytes.clone(), gzip(&bytes)] {
