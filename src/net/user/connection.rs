@@ -87,6 +87,10 @@ impl Connection {
     /// Takes a segment from the guest. `packet` is the IP packet around it.
     pub fn ingest(&mut self, packet: &[u8], segment: &TcpPacket<&[u8]>, engine: &mut Engine, link: &mut Link) {
         let (number, calling) = (segment.seq_number(), self.state() == State::SynSent);
+        // smoltcp would take an answer to a SYN that it has yet to send, and then panic on the window it never offered.
+        if calling && self.syn.is_empty() {
+            return;
+        }
         if segment.syn() && !segment.ack() {
             match self.guest_numbers {
                 _ if calling => return,
