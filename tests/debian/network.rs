@@ -57,6 +57,8 @@ const CARD_UP: &str =
 fn connected(nic: &str) -> Guest {
     let mut guest = Guest::shell(&["-nic", nic]);
     guest.run(&format!("card() {{ ls /sys/class/net | grep ^e; }}; {CARD_UP}"));
+    // Until the kernel has given the card its queue, it drops what is sent.
+    guest.run("until ip link show $(card) | grep -v 'qdisc noop' | grep -q LOWER_UP; do :; done");
     guest
 }
 
