@@ -82,3 +82,14 @@ fn the_scan_finds_plain_and_grouped_paths() {
     let source = "//! See crate::cli.\nuse crate::{\n bus::{Ram, jit},\n host,\n};\nfn f() { crate::cpu::g(a, sbi) }";
     assert_eq!(modules_used(source), ["bus", "host", "cpu"]);
 }
+
+/// With another package in sight, `cargo install --git` would ask which one is meant. It skips hidden folders.
+#[test]
+fn cargo_finds_one_package_in_the_repository() {
+    let is_searched = |entry: &walkdir::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !name.starts_with('.') && name != "target"
+    };
+    let entries = walkdir::WalkDir::new(env!("CARGO_MANIFEST_DIR")).into_iter().filter_entry(is_searched);
+    assert_eq!(entries.flatten().filter(|entry| entry.file_name() == "Cargo.toml").count(), 1);
+}
