@@ -88,7 +88,7 @@ impl Sbi {
             (TIME, 0) => Ok(set_timer(hart, arguments[0])),
             (IPI, 0) => remote::targets(hart, arguments).map(|targets| remote::interrupt(hart, targets)),
             (REMOTE_FENCE, 0..=2) => remote::targets(hart, arguments)
-                .and_then(|targets| remote::fence(hart, targets, function, std::array::from_fn(|n| arguments[2 + n]))),
+                .map(|targets| remote::fence(hart, targets, function, std::array::from_fn(|n| arguments[2 + n]))),
             (HART_STATE, _) => match self.hart_state(hart, function, arguments) {
                 Some(reply) => reply,
                 None => return,
@@ -118,7 +118,7 @@ impl Sbi {
             }
             5..=7 => {
                 let targets = remote::legacy_targets(hart, arguments[0])?;
-                remote::fence(hart, targets, call - 5, std::array::from_fn(|n| arguments[1 + n])).ok()?
+                remote::fence(hart, targets, call - 5, std::array::from_fn(|n| arguments[1 + n]))
             }
             _ => self.system_reset(0, 0).ok()?,
         })

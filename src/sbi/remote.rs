@@ -1,6 +1,6 @@
 //! Calls that reach other harts: interrupts and fences. A set of harts is a bit mask.
 
-use super::{Arguments, Error, Reply};
+use super::{Arguments, Error};
 use crate::bus::{PAGE_SIZE, Request, VirtAddr};
 use crate::cpu::Hart;
 
@@ -32,13 +32,12 @@ pub fn interrupt(hart: &Hart, targets: u64) -> u64 {
     0
 }
 
-/// Returns once no target can execute another instruction without the fence.
-pub fn fence(hart: &mut Hart, targets: u64, function: u64, [start, size, asid]: [u64; 3]) -> Reply {
+/// Returns once no target can execute another instruction without the fence. `function` is RFENCE's, 0 to 2.
+pub fn fence(hart: &mut Hart, targets: u64, function: u64, [start, size, asid]: [u64; 3]) -> u64 {
     let (request, asid) = match function {
         0 => (Request::ForgetCode, None),
         1 => (Request::FlushTlb, None),
-        2 => (Request::FlushAddressSpace, Some(asid as u16)),
-        _ => return Err(Error::NotSupported),
+        _ => (Request::FlushAddressSpace, Some(asid as u16)),
     };
     let own = 1 << hart.id();
     if targets & own != 0 && request != Request::ForgetCode {
@@ -58,5 +57,5 @@ pub fn fence(hart: &mut Hart, targets: u64, function: u64, [start, size, asid]: 
         std::thread::yield_now();
     }
     hart.line().set_away(false);
-    Ok(0)
+    0
 }
