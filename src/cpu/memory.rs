@@ -218,9 +218,12 @@ impl Hart {
     /// Where a write goes, if the TLB knows that only compiled code in its page keeps it from being direct.
     #[inline(always)]
     fn in_code_page(&self, address: VirtAddr, access: Access, mode: Mode) -> Option<usize> {
+        if access != Access::Write {
+            return None;
+        }
         let (ram, host) = (&self.platform.ram, self.core.tlb.lookup_reported(mode, address)?);
         let offset = ram.offset_at(host + address.offset());
-        (access == Access::Write && ram.watch().is_watched(offset / PAGE_SIZE as usize)).then_some(offset)
+        ram.watch().is_watched(offset / PAGE_SIZE as usize).then_some(offset)
     }
 
     /// Fills the TLB for an access that is about to be made, so that the page can be used for `wanted`, if it can.
